@@ -1,0 +1,131 @@
+"""What each argument accepts, and the errors that say so."""
+
+import math
+from collections.abc import Callable, Iterable
+from difflib import get_close_matches
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from sb3_reinforce.baselines import BASELINES, Baseline
+from sb3_reinforce.rollout.observations import parts
+
+Rule = tuple[str, Callable[[Any], bool]]
+
+
+def _number(x: Any) -> bool:
+    return isinstance(x, Real) and not isinstance(x, bool) and not math.isnan(x)
+
+
+def _whole(least: int) -> Rule:
+    return f"a whole number of {least} or more", lambda x: _number(x) and isinstance(x, Integral) and x >= least
+
+
+def _or_none(rule: Rule) -> Rule:
+    return f"{rule[0]}, or None", lambda x: x is None or rule[1](x)
+
+
+def _or_schedule(rule: Rule) -> Rule:
+    return f"{rule[0]}, or a schedule that gives one", lambda x: rule[1](x(1.0) if callable(x) else x)
+
+
+FLAG: Rule = ("True or False", lambda x: isinstance(x, bool | np.bool_))
+FRACTION: Rule = ("a number from 0 to 1", lambda x: _number(x) and 0 <= x <= 1)
+NOT_NEGATIVE: Rule = ("a number of 0 or more", lambda x: _number(x) and 0 <= x < math.inf)
+POSITIVE: Rule = ("a number above 0", lambda x: _number(x) and x > 0)
+
+RULES: dict[str, Rule] = {
+    "learning_rate": _or_none(_or_schedule(NOT_NEGATIVE)),
+    "value_learning_rate": _or_none(_or_schedule(NOT_NEGATIVE)),
+    "target_kl": _or_none(_or_schedule(POSITIVE)),
+    "n_steps": _or_none(_whole(1)),
+    "n_episodes": _or_none(_whole(1)),
+    "n_value_steps": _or_none(_whole(0)),
+    "max_episode_steps": _or_none(_whole(1)),
+    "gamma": FRACTION,
+    "gae_lambda": FRACTION,
+    "ent_coef": NOT_NEGATIVE,
+    "max_grad_norm": _or_none(POSITIVE),
+    "cg_damping": NOT_NEGATIVE,
+    "cg_max_steps": _whole(1),
+    "normalize_advantage": FLAG,
+    "normalize_observations": FLAG,
+    "discount_gradient": FLAG,
+    "bootstrap_truncated": FLAG,
+    "use_sde": FLAG,
+    "sde_sample_freq": _whole(-1),
+    "use_rms_prop": _or_none(FLAG),
+    "rms_prop_eps": _or_none(POSITIVE),
+    "seed": _or_none(("a whole number from 0 to 2**32 − 1", lambda x: _whole(0)[1](x) and x < 2**32)),
+    "stats_window_size": _whole(1),
+    "policy_kwargs": _or_none(("a dict", lambda x: isinstance(x, dict))),
+    "total_timesteps": _or_none(NOT_NEGATIVE),
+    "total_episodes": _or_none(_whole(0)),
+    "log_interval": _or_none(("'auto' or a whole number of 1 or more", lambda x: x == "auto" or _whole(1)[1](x))),
+}
+
+_ONE_STEP = "each batch is used for one step. Set its size with n_steps or n_episodes, and bound it with target_kl"
+_NO_CRITIC = "it has no critic. Use ReinforceWithBaseline"
+ADVICE = {
+    "vf_coef": "there is no joint loss to weigh. Remove it; a critic has its own value_learning_rate",
+    "baseline": "its baseline is the critic. Use Reinforce for another one",
+    **dict.fromkeys(["batch_size", "n_epochs", "clip_range", "clip_range_vf"], _ONE_STEP),
+    **dict.fromkeys(["gae_lambda", "value_learning_rate", "n_value_steps", "bootstrap_truncated"], _NO_CRITIC),
+}
+
+
+def check_values(values: dict[str, Any]) -> None:
+    """Check those of the values that have a rule."""
+    for name, (accepted, is_valid) in RULES.items():
+        if name in values and not is_valid(values[name]):
+            raise ValueError(f"{name} must be {accepted}, not {values[name]!r}")
+
+
+def refuse_unknown(owner: str, names: Iterable[str], known: Iterable[str]) -> None:
+    known = [name for name in known]  # noqa: C416
+    for name in names:
+        if name not in known:
+            nearest = get_close_matches(name, known, n=1)
+            advice = ADVICE.get(name) or (f"did you mean {nearest[0]!r}?" if nearest else "see its docstring")
+            raise TypeError(f"{owner} has no argument {name!r}: {advice}")
+
+
+def baseline_for(argument: Any, loaded: Baseline | None) -> Baseline | None:
+    """The object for a ``baseline`` argument. One of the right kind that was ``loaded`` keeps what it has learned."""
+    if isinstance(argument, str) and (kind := BASELINES.get(argument.strip().lower().replace("-", "_"))):
+        return loaded if isinstance(loaded, kind) else kind()
+    if argument is None or (isinstance(argument, Baseline) and not isinstance(argument, type)):
+        return argument
+    raise ValueError(
+        "baseline must be None, 'mean', 'leave_one_out', or an object with predict(batch) and update(batch) methods, "
+        f"not {argument!r}"
+    )
+
+
+def check_spaces(observation_space: spaces.Space, action_space: spaces.Space) -> None:
+    """Refuse the spaces that SB3's policies would misread, and name the wrapper that mends each."""
+    for space in parts(observation_space).values():
+        if problem := _unsupported(space):
+            raise ValueError(f"The observation space {problem}. Wrap the env in gymnasium.wrappers.FlattenObservation.")
+    problem = _unsupported(action_space)
+    if isinstance(action_space, spaces.Box) and not action_space.is_bounded():
+        problem = f"{action_space} is unbounded"
+    elif isinstance(action_space, spaces.MultiBinary) and not isinstance(action_space.n, int):
+        problem = f"{action_space} has a shape in place of a size"
+    if problem:
+        raise ValueError(
+            f"The action space {problem}. Wrap the env in gymnasium.wrappers.TransformAction, with a bounded Box or "
+            "a flat Discrete, MultiDiscrete or MultiBinary that starts at 0."
+        )
+
+
+def _unsupported(space: spaces.Space) -> str | None:
+    if not isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        return f"{space} is not one that SB3's policies support"
+    if np.any(getattr(space, "start", 0)):
+        return f"{space} does not start at 0"
+    if isinstance(space, spaces.MultiDiscrete) and space.nvec.ndim != 1:
+        return f"{space} is not flat"
+    return None
