@@ -17,7 +17,7 @@ from sb3_reinforce.arguments import check_values
 from sb3_reinforce.base import BaseReinforce
 from sb3_reinforce.callbacks import EpisodeProgressBar
 from sb3_reinforce.rollout import EpisodeBuffer
-from sb3_reinforce.rollout.batch_size import BatchPlan, default_n_steps
+from sb3_reinforce.rollout.batch_size import BatchPlan, default_n_steps, grown_batch
 from sb3_reinforce.rollout.callback_locals import CallbackLocals
 from sb3_reinforce.rollout.collector import Collector
 from sb3_reinforce.rollout.networks import unvalidated
@@ -165,7 +165,8 @@ class EpisodicAlgorithm(BaseReinforce):
             return BatchPlan(self.n_envs, None, self.n_episodes, divisor=self.n_episodes, turn=self._episode_num)
         window = n_steps
         if n_steps is None:
-            n_steps = window = default_n_steps(last, self._n_played, self.n_envs, self.MIN_STEPS, self.MIN_EPISODES)
+            least = max(self.MIN_STEPS, grown_batch(self.num_timesteps))
+            n_steps = window = default_n_steps(last, self._n_played, self.n_envs, least, self.MIN_EPISODES)
             if self._total_episodes is None and self.num_timesteps < self._total_timesteps:
                 steps_left = max(self._total_timesteps - self.num_timesteps, self.MIN_STEPS)
                 window = min(n_steps, math.ceil(steps_left / self.n_envs))

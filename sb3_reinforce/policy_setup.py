@@ -10,7 +10,6 @@ from torch import nn
 
 # An observation's bounds say something of its spread only when they are about this close together.
 WIDEST_BOUNDS = 100.0
-INPUT_GAIN = 1.0
 
 
 def benefits_from_gpu(policy: nn.Module) -> bool:
@@ -49,11 +48,12 @@ def spread_over_observation_box(policy: Any) -> None:
     low, high = space.low.ravel().astype(float), space.high.ravel().astype(float)
     telling = (high / 2 - low / 2 <= WIDEST_BOUNDS / 2) & (high > low)
     low, high = np.where(telling, low, -1), np.where(telling, high, 1)
+    gain = np.clip(np.sqrt(32 / len(low)), 1, 4)  # few inputs need larger weights to reach tanh's bend
     for name in ("policy_net", "value_net"):
         hidden = getattr(policy.mlp_extractor, name, None)
         layer = hidden[0] if isinstance(hidden, nn.Sequential) and len(hidden) else None
         if isinstance(layer, nn.Linear) and layer.bias is not None and layer.in_features == len(low):
-            layer.weight *= th.as_tensor(np.where(telling, INPUT_GAIN, 1) * 2 / (high - low)).to(layer.weight)
+            layer.weight *= th.as_tensor(np.where(telling, gain, 1) * 2 / (high - low)).to(layer.weight)
             layer.bias -= layer.weight @ th.as_tensor((low + high) / 2).to(layer.weight)
 
 

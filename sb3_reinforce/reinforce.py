@@ -33,7 +33,7 @@ class Reinforce(EpisodicAlgorithm):
     """
 
     ALGORITHM = "Reinforce"
-    LEARNING_RATE, MIN_STEPS, MIN_EPISODES = 2e-3, 128, 4
+    LEARNING_RATE, MIN_STEPS, MIN_EPISODES = 1.5e-3, 128, 4
 
     def __init__(
         self,

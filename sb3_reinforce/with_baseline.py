@@ -31,7 +31,7 @@ class ReinforceWithBaseline(Reinforce):
     """
 
     ALGORITHM = "ReinforceWithBaseline"
-    LEARNING_RATE, MIN_STEPS, MIN_EPISODES = 2e-3, 128, 1
+    LEARNING_RATE, MIN_STEPS, MIN_EPISODES = 2e-3, 64, 1
     VALUE_LEARNING_RATE, MIN_VALUE_STEPS = 1e-2, 2
 
     def __init__(

@@ -8,6 +8,8 @@ from sb3_reinforce.rollout.buffer import EpisodeBuffer
 
 # The default batch lasts long enough that the wait for the slowest env is a small part of it, up to this size.
 STEPS_PER_UNUSED_STEP, LARGE_BATCH = 5, 65_536
+# Where rewards are rare, it aims to hold this many of them, in up to this many steps.
+MIN_REWARDS, SPARSE_BATCH = 64, 1024
 
 
 class BatchPlan:
@@ -39,6 +41,11 @@ class BatchPlan:
         return bool(self._left.any())
 
 
+def grown_batch(num_timesteps: int) -> int:
+    """Small batches make a quick start. Later the gradient is fainter, and larger ones are steadier and cheaper."""
+    return min(num_timesteps // 64, 400)
+
+
 def default_n_steps(last: EpisodeBuffer, n_played: int, n_envs: int, min_steps: int, min_episodes: int) -> int:
     """
     The steps per env in which to start episodes, when the user gave no batch size.
@@ -53,5 +60,8 @@ def default_n_steps(last: EpisodeBuffer, n_played: int, n_envs: int, min_steps: 
         length = len(last) / len(last.episode_lengths)
         unused = (n_played - len(last)) / n_envs
         efficient = min(STEPS_PER_UNUSED_STEP * unused - length, LARGE_BATCH / n_envs)
-        n_steps = max(n_steps, (min_episodes / n_envs - 1) * length + 1, efficient)
+        # Adam takes a full step on one lucky episode, and the policy would settle before it had explored.
+        rewarded = np.count_nonzero(last.rewards)
+        sparse = min(MIN_REWARDS * len(last) / rewarded if rewarded else math.inf, SPARSE_BATCH) / n_envs
+        n_steps = max(n_steps, (min_episodes / n_envs - 1) * length + 1, efficient, sparse)
     return math.ceil(n_steps)
