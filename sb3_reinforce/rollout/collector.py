@@ -113,7 +113,8 @@ class Collector:
             go_on = True
             if callback is not None:
                 step = {"env": env, "n_steps": t, "actions": actions, "clipped_actions": clipped_actions}
-                step.update(new_obs=new_obs, rewards=rewards, dones=dones, infos=infos, counted=counted)
+                step.update(new_obs=new_obs, rewards=rewards, dones=dones, infos=infos)
+                step.update(counted=counted, max_episode_steps=cap)
                 go_on, rewards = self._call(callback, step, actor, obs)
 
             tape.observations.write(obs if rows is None else take(obs, rows))
