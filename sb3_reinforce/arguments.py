@@ -20,7 +20,7 @@ def _number(x: Any) -> bool:
 
 
 def _whole(least: int) -> Rule:
-    return f"a whole number of {least} or more", lambda x: _number(x) and isinstance(x, Integral) and x >= least
+    return f"a whole number of {least} or more", lambda x: _number(x) and isinstance(x, Integral) and int(x) >= least
 
 
 def _or_none(rule: Rule) -> Rule:
@@ -83,8 +83,7 @@ def check_values(values: dict[str, Any]) -> None:
             raise ValueError(f"{name} must be {accepted}, not {values[name]!r}")
 
 
-def refuse_unknown(owner: str, names: Iterable[str], known: Iterable[str]) -> None:
-    known = [name for name in known]  # noqa: C416
+def refuse_unknown(owner: str, names: Iterable[str], known: list[str]) -> None:
     for name in names:
         if name not in known:
             nearest = get_close_matches(name, known, n=1)

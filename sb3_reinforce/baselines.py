@@ -46,7 +46,7 @@ class RunningMean:
         return means.take(batch.timesteps, mode="clip")
 
     def update(self, batch: EpisodeBuffer) -> None:
-        sums = np.bincount(batch.timesteps, batch.returns, minlength=len(self.sums))
+        sums = np.bincount(batch.timesteps, batch.returns, minlength=len(self.sums)).astype(float)
         counts = np.bincount(batch.timesteps, minlength=len(self.sums)).astype(float)
         sums[: len(self.sums)] += self.DECAY * self.sums
         counts[: len(self.counts)] += self.DECAY * self.counts

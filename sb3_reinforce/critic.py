@@ -26,11 +26,10 @@ class Critic:
 
     def __init__(self, policy: Any, make_optimizer: Callable[[list[dict[str, Any]]], th.optim.Optimizer]) -> None:
         self.parameters = _critic_only(policy)
-        last_layer = set(policy.value_net.parameters())
-        self.head = [parameter for parameter in self.parameters if parameter in last_layer]
-        body = [parameter for parameter in self.parameters if parameter not in last_layer]
-        self.optimizer = make_optimizer([{"params": self.head}, {"params": body}])
         own = set(self.parameters)
+        self.head = own & set(policy.value_net.parameters())
+        groups = [[p for p in self.parameters if (p in self.head) == in_head] for in_head in (True, False)]
+        self.optimizer = make_optimizer([{"params": group} for group in groups])
         self.modules = [m for m in policy.modules() if (inside := set(m.parameters())) and inside <= own]
         self.scale = 0.0
         if isinstance(policy.value_net, th.nn.Linear):
@@ -72,9 +71,7 @@ class Critic:
             errors = (values.detach() - networks.tensor(batch.returns[rows])) / scale
             gradients = th.autograd.grad(values, self.parameters, errors * (2 / len(rows) / scale))
             for parameter, gradient in zip(self.parameters, gradients, strict=True):
-                parameter.grad = gradient
-            for parameter in self.head:
-                parameter.grad = parameter.grad * scale
+                parameter.grad = gradient * scale if parameter in self.head else gradient
             if max_grad_norm is not None:
                 th.nn.utils.clip_grad_norm_(self.parameters, max_grad_norm)
             self.optimizer.step()

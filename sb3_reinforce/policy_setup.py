@@ -29,7 +29,7 @@ def start_inside_action_box(policy: Any, keep_std: bool) -> None:
         return
     low, high = (th.as_tensor(bound.ravel() / 2).to(policy.action_net.weight) for bound in (space.low, space.high))
     if policy.action_net.bias is not None and policy.action_net.bias.shape == low.shape:
-        policy.action_net.bias += low + high
+        policy.action_net.bias.add_(low + high)
     if not keep_std and hasattr(policy, "log_std") and policy.log_std.shape[-1:] == low.shape:
         policy.log_std += (high - low).clamp(1e-6, 1).log()
 
@@ -41,9 +41,12 @@ def spread_over_observation_box(policy: Any) -> None:
 
     SB3's start suits inputs of about that size. A velocity of 0.01 barely registers in it, and a gridworld's far
     corner saturates it. Only the first weights differ: the network is still SB3's, and reads raw observations.
+    ``ortho_init=False`` asks for torch's own start, and gets it.
     """
     space = policy.observation_space
-    if not isinstance(space, spaces.Box) or type(policy.features_extractor) is not FlattenExtractor:
+    if not (
+        policy.ortho_init and isinstance(space, spaces.Box) and type(policy.features_extractor) is FlattenExtractor
+    ):
         return
     low, high = space.low.ravel().astype(float), space.high.ravel().astype(float)
     telling = (high / 2 - low / 2 <= WIDEST_BOUNDS / 2) & (high > low)
@@ -53,8 +56,8 @@ def spread_over_observation_box(policy: Any) -> None:
         hidden = getattr(policy.mlp_extractor, name, None)
         layer = hidden[0] if isinstance(hidden, nn.Sequential) and len(hidden) else None
         if isinstance(layer, nn.Linear) and layer.bias is not None and layer.in_features == len(low):
-            layer.weight *= th.as_tensor(np.where(telling, gain, 1) * 2 / (high - low)).to(layer.weight)
-            layer.bias -= layer.weight @ th.as_tensor((low + high) / 2).to(layer.weight)
+            layer.weight.mul_(th.as_tensor(np.where(telling, gain, 1) * 2 / (high - low)).to(layer.weight))
+            layer.bias.sub_(layer.weight @ th.as_tensor((low + high) / 2).to(layer.weight))
 
 
 def choose_optimizer(policy: Any, use_rms_prop: bool, rms_prop_eps: float | None) -> None:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from numbers import Real
 
 import numpy as np
 from gymnasium import spaces
@@ -17,6 +16,7 @@ DEFAULT_LAYOUT = """
     ....
     ....
 """
+NUMBER = (int, float, np.number)
 ACTIONS = {"up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}
 
 
@@ -61,9 +61,9 @@ class GridWorld(TabularEnv):
         render_mode: str | None = None,
     ) -> None:
         for name, reward in {"goal": goal_reward, "obstacle": obstacle_reward, "step": step_reward}.items():
-            if not (isinstance(reward, Real) and math.isfinite(reward)):
+            if not (isinstance(reward, NUMBER) and math.isfinite(reward)):
                 raise ValueError(f"{name}_reward must be a finite number, not {reward!r}")
-        if not (isinstance(slip, Real) and 0 <= slip <= 1):
+        if not (isinstance(slip, NUMBER) and 0 <= slip <= 1):
             raise ValueError(f"slip must be a probability from 0 to 1, not {slip!r}")
         if render_mode is not None and render_mode not in self.metadata["render_modes"]:
             raise ValueError(f"render_mode must be None or one of {self.metadata['render_modes']}, not {render_mode!r}")

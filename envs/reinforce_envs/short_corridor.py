@@ -3,6 +3,7 @@
 import numpy as np
 from gymnasium import spaces
 
+from reinforce_envs.drawing import draw_grid
 from reinforce_envs.tabular import TabularEnv
 
 
@@ -20,7 +21,10 @@ class ShortCorridor(TabularEnv):
     p = 2 − √2 ≈ 0.586, for J ≈ −11.66.
     """
 
-    def __init__(self) -> None:
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 4}  # noqa: RUF012
+
+    def __init__(self, render_mode: str | None = None) -> None:
+        self.render_mode = render_mode
         self.observation_space = spaces.Box(-1.0, 1.0, (1,), np.float32)
         super().__init__(
             moves=np.array([[0, 1], [2, 0], [1, 3], [3, 3]]),
@@ -29,3 +33,6 @@ class ShortCorridor(TabularEnv):
             observations=np.zeros((4, 1), np.float32),
             start=0,
         )
+
+    def render(self) -> np.ndarray | None:  # type: ignore[override]
+        return draw_grid(np.array([list("S..G")]), (0, self.state)) if self.render_mode == "rgb_array" else None

@@ -82,7 +82,7 @@ def measure_estimator(
 
     frozen.policy.optimizer.step = record
     if isinstance(frozen, NaturalReinforce):
-        frozen._step = record
+        vars(frozen)["_step"] = record
 
     _, callback = frozen._setup_learn(0)
     # Running sums of each batch's gradient g and factor c, since the gradients themselves could fill the memory.

@@ -27,9 +27,13 @@ PRESETS = files(__package__) / "presets"
 NOT_SETTINGS = {"self", "env", "seed", "tensorboard_log", "_init_setup_model"}
 
 
+def preset_file(name: str) -> dict[str, dict[str, Any]]:
+    return yaml.safe_load((PRESETS / f"{ALGORITHMS[name][1]}.yml").read_text(encoding="utf-8"))
+
+
 def preset(name: str, env_id: str) -> dict[str, Any]:
     """The tuned settings in RL Zoo's format. They are empty for an env that has none."""
-    return yaml.safe_load((PRESETS / f"{ALGORITHMS[name][1]}.yml").read_text(encoding="utf-8")).get(env_id, {})
+    return preset_file(name).get(env_id, {})
 
 
 def combine(name: str, env_id: str, tuned: bool, own: dict[str, Any]) -> dict[str, Any]:

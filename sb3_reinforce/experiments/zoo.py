@@ -1,7 +1,9 @@
 """RL Zoo with our algorithms. It has no hook for plug-ins, so we add to its tables before calling it."""
 
 import argparse
+import math
 import sys
+from functools import partial
 from importlib import import_module
 from pkgutil import resolve_name
 from typing import Any
@@ -24,7 +26,7 @@ def run_zoo(script: str, arguments: list[str]) -> None:
 
     for name in NAMES:
         ALGOS[name] = resolve_name(ALGORITHMS[name][0])
-        hyperparams_opt.HYPERPARAMS_SAMPLER[name] = lambda trial, *_, name=name: convert(sample(name, trial))
+        hyperparams_opt.HYPERPARAMS_SAMPLER[name] = partial(sample, name)
         hyperparams_opt.HYPERPARAMS_CONVERTER[name] = convert
 
     parser = argparse.ArgumentParser(add_help=False)
@@ -57,10 +59,11 @@ def run_zoo(script: str, arguments: list[str]) -> None:
         getattr(module, script)()
 
 
-def sample(name: str, trial: Any) -> dict[str, Any]:
+def sample(name: str, trial: Any, n_actions: int, n_envs: int, extra: Any) -> dict[str, Any]:
     """The space that ``--optimize`` searches."""
     trial.suggest_float("one_minus_gamma", 1e-3, 0.1, log=True)
-    trial.suggest_int("n_steps_pow", *((8, 12) if name == "natural" else (5, 11)))
+    batch_powers = (8, 13) if name == "natural" else (5, 11)
+    trial.suggest_int("n_steps_pow", *(max(power - int(math.log2(n_envs)), 0) for power in batch_powers))
     trial.suggest_categorical("normalize_advantage", [False, True])
     if name == "natural":
         trial.suggest_float("target_kl", 2e-3, 0.05, log=True)
@@ -68,10 +71,10 @@ def sample(name: str, trial: Any) -> dict[str, Any]:
         trial.suggest_float("learning_rate", 1e-4, 1e-2, log=True)
     if name != "reinforce":
         trial.suggest_float("value_learning_rate", 1e-3, 2e-2, log=True)
-    return trial.params
+    return convert(trial.params)
 
 
-def convert(params: dict[str, Any]) -> dict[str, Any]:
+def convert(sampled_params: dict[str, Any]) -> dict[str, Any]:
     """From a trial's parameters to constructor arguments."""
-    kwargs = dict(params)
+    kwargs = dict(sampled_params)
     return {"gamma": 1 - kwargs.pop("one_minus_gamma"), "n_steps": 2 ** kwargs.pop("n_steps_pow"), **kwargs}

@@ -48,6 +48,7 @@ class Actor:
         self._is_box = isinstance(self.space, spaces.Box)
         self.dtype = np.dtype(np.float32 if isinstance(self.space, spaces.Box | spaces.MultiBinary) else np.int64)
         self._noise: list[np.ndarray] = []
+        self._stand_in = th.compiler.disable(self._sample_from_distribution)
 
     def for_env(self, actions: np.ndarray) -> np.ndarray:
         """The env gets an action inside its box. The gradient needs the sample itself, so that is what is stored."""
@@ -80,7 +81,7 @@ class Actor:
                 policy.reset_noise(len(next(iter(parts(observations).values()))))
         if self.sampler is not None:
             # Stand in for the distribution's own `sample`, so that a custom `forward` keeps the last word.
-            policy.action_dist.sample = self._sample_from_distribution
+            policy.action_dist.sample = self._stand_in
         try:
             with th.no_grad(), unvalidated():
                 actions = policy.get_distribution(tensor).get_actions() if self.networks.standard else policy(tensor)[0]

@@ -126,7 +126,7 @@ class Collector:
             obs = model._last_obs = copy(new_obs)
             model._last_episode_starts = dones
 
-            any_done = np.count_nonzero(dones)
+            any_done = bool(np.count_nonzero(dones))
             at_boundary = any_done or self.restarting is not self._nobody or t + 1 >= deadline
             ended = np.array(dones, bool) if any_done else self._nobody
             self.fresh, self.restarting = (self.restarting, ended) if self.next_step_mode else (ended, self._nobody)

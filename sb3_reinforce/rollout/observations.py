@@ -11,7 +11,8 @@ Observations = Any  # an array with one row per observation, or a dict of those
 
 def parts(observations: Observations) -> dict[str | None, Any]:
     """The arrays (or spaces) by key. A plain one has the key ``None``."""
-    return dict(observations) if isinstance(observations, dict | spaces.Dict) else {None: observations}
+    by_key: Any = observations if isinstance(observations, dict | spaces.Dict) else {None: observations}
+    return dict(by_key)
 
 
 def join(arrays: dict[str | None, Any]) -> Observations:

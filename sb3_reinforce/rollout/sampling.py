@@ -76,7 +76,7 @@ class Gaussian(Categorical):
         return distribution.loc.cpu().numpy()
 
 
-SAMPLERS = {
+SAMPLERS: dict[type, type[Categorical]] = {
     distributions.CategoricalDistribution: Categorical,
     distributions.MultiCategoricalDistribution: MultiCategorical,
     distributions.BernoulliDistribution: Bernoulli,

@@ -1,6 +1,7 @@
 """Recording steps as they arrive, and sorting them into episodes afterwards."""
 
 from io import BytesIO
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -45,7 +46,8 @@ class Tape:
     def __init__(self, observation_space: spaces.Space, n_envs: int, first_step: int) -> None:
         self.space, self.n_envs, self.first_step = observation_space, n_envs, first_step
         self.observations, self.final_observations = ObservationTape(self.space), ObservationTape(self.space)
-        self.counted, self.actions, self.rewards, self.raw_rewards = BytesIO(), BytesIO(), BytesIO(), BytesIO()
+        streams: list[Any] = [BytesIO() for _ in range(4)]
+        self.counted, self.actions, self.rewards, self.raw_rewards = streams
         # Steps named by their cell, t * n_envs + env.
         self.ends: list[np.ndarray] = []
         self.truncations: list[np.ndarray] = [np.empty(0, int)]

@@ -1,0 +1,42 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+# The version that the tests are run with. The package accepts any torch that SB3 does.
+TORCH ?= torch==2.13.0
+
+.PHONY: demo test lint format benchmark
+
+demo: $(VENV)/.installed
+	$(BIN)/sb3-reinforce compare GridWorld-v0 --seeds 10 --steps 20000
+
+test: lint
+	$(BIN)/pytest -n 2
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+format: $(VENV)/.installed-dev
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+benchmark: $(VENV)/.installed $(VENV)-peers/.installed
+	$(BIN)/python benchmarks/speed.py --peers $(VENV)-peers/bin/python
+
+$(VENV)/.torch $(VENV)-peers/.torch:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet "$(TORCH)"
+	touch $@
+
+$(VENV)/.installed: setup.cfg | $(VENV)/.torch
+	$(BIN)/python -m pip install --quiet -e .
+	touch $@
+
+$(VENV)/.installed-dev: setup.cfg | $(VENV)/.torch
+	$(BIN)/python -m pip install --quiet -e ".[dev]"
+	touch $@
+
+$(VENV)-peers/.installed: benchmarks/peers/requirements.txt | $(VENV)-peers/.torch
+	$(@D)/bin/python -m pip install --quiet -r $<
+	touch $@

@@ -1,0 +1,26 @@
+import os
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["MPLBACKEND"] = "Agg"
+os.environ["SDL_VIDEODRIVER"] = "dummy"
+os.environ["SDL_AUDIODRIVER"] = "dummy"
+
+import pytest
+
+from sb3_reinforce import NaturalReinforce, Reinforce, ReinforceWithBaseline
+
+
+@pytest.fixture(params=[Reinforce, ReinforceWithBaseline, NaturalReinforce], ids=lambda cls: cls.__name__)
+def algorithm(request):
+    return request.param
+
+
+@pytest.fixture(params=[ReinforceWithBaseline, NaturalReinforce], ids=lambda cls: cls.__name__)
+def critic_algorithm(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SB3_LOGDIR", str(tmp_path / "sb3"))

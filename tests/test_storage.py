@@ -1,0 +1,117 @@
+import io
+import json
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch as th
+from stable_baselines3 import A2C
+from stable_baselines3.common.env_util import make_vec_env
+
+from sb3_reinforce import NaturalReinforce, Reinforce, ReinforceWithBaseline
+from toys import probabilities, train_for, values, weights
+
+STORED = Path(__file__).parent / "stored"
+
+
+class Tally:
+    updates = 0
+
+    def predict(self, batch):
+        return self.updates
+
+    def update(self, batch):
+        self.updates += 1
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "kwargs"),
+    [
+        (Reinforce, {"baseline": "mean"}),
+        (Reinforce, {"baseline": Tally()}),
+        (ReinforceWithBaseline, {"normalize_observations": True}),
+        (NaturalReinforce, {"target_kl": lambda left: 0.01 * left}),
+    ],
+)
+def test_a_loaded_model_goes_on_as_the_original_does(algorithm, kwargs):
+    model = algorithm("MlpPolicy", "CartPole-v1", n_steps=50, seed=0, **kwargs).learn(300)
+    model.save(file := io.BytesIO())
+    loaded = algorithm.load(file, gym.make("CartPole-v1"))
+    assert len(loaded.rollout_buffer) == 0
+    for each in model, loaded:
+        each.set_random_seed(5)
+        each.learn(300)
+    assert np.array_equal(weights(loaded), weights(model))
+
+
+def test_loading_with_other_settings(algorithm):
+    model = algorithm("MlpPolicy", "CartPole-v1", n_episodes=2, seed=0).learn(50)
+    model.save("folder/model")
+    bare = algorithm.load("folder/model.zip", custom_objects={"learning_rate": 0.0, "lr_schedule": lambda _: 0.0})
+    assert np.array_equal(weights(bare), weights(model))
+    with pytest.raises(ValueError, match="no env"):
+        bare.learn(1)
+    wider = algorithm.load("folder/model", make_vec_env("CartPole-v1", 4), n_steps=5, gamma=0.0)
+    assert (wider.learn(1).rollout_buffer.returns == 1).all()
+    with pytest.raises(ValueError, match="n_episodes"):
+        algorithm.load("folder/model", make_vec_env("CartPole-v1", 4)).learn(1)
+    with pytest.raises(ValueError, match="gamma"):
+        algorithm.load("folder/model", gamma=2)
+    with pytest.raises(TypeError, match="did you mean 'gamma'"):
+        algorithm.load("folder/model", gama=0.5)
+
+
+def test_resuming_draws_new_random_numbers():
+    model = Reinforce("MlpPolicy", "CartPole-v1", learning_rate=0, seed=0)
+    first = train_for(model, 100)
+    model.save("model")
+    resumed, again = (
+        train_for(Reinforce.load("model", gym.make("CartPole-v1")), 100, reset_num_timesteps=False) for _ in range(2)
+    )
+    for name, rows in ("actions", 60), ("observations", 1):
+        assert np.array_equal(resumed[name], again[name]) and not np.array_equal(
+            resumed[name][:rows], first[name][:rows]
+        )
+
+
+def test_a_crash_while_saving_keeps_the_previous_file(tmp_path, monkeypatch):
+    model = Reinforce("MlpPolicy", "CartPole-v1")
+    model.save("saves/model")
+    before = Path("saves/model.zip").read_bytes()
+    monkeypatch.setattr(th, "save", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        model.learn(1).save("saves/model")
+    assert [path.read_bytes() for path in Path("saves").iterdir()] == [before]
+
+
+def test_wrong_files(algorithm):
+    A2C("MlpPolicy", "CartPole-v1").save("a2c")
+    (ReinforceWithBaseline if algorithm is Reinforce else Reinforce)("MlpPolicy", "CartPole-v1").save("sibling")
+    model = algorithm("MlpPolicy", "CartPole-v1")
+    model.format_version += 1
+    model.save("future")
+    Path("cut.zip").write_bytes(Path("future.zip").read_bytes()[:5000])
+    for name, message in {
+        "a2c": "A2C",
+        "sibling": r"use Reinforce\w*.load",
+        "future": "Upgrade",
+        "cut": "trunc",
+    }.items():
+        with pytest.raises(ValueError, match=message):
+            algorithm.load(name)
+
+
+def test_format_1_opens(algorithm):
+    """These files stand for users' models. Never write them again: add files for a new format beside them."""
+    expected = json.loads((STORED / "v1.json").read_text())[algorithm.__name__]
+    model = algorithm.load(STORED / f"v1_{algorithm.__name__}.zip", gym.make("GridWorld-v0"))
+    cells = [[0, 0], [2, 1]]
+    assert probabilities(model, cells) == pytest.approx(np.array(expected["probabilities"]), abs=1e-5)
+    assert values(model, cells) == pytest.approx(expected["values"], abs=1e-4)
+    assert model.num_timesteps == expected["num_timesteps"]
+    if algorithm is Reinforce:
+        assert model.policy.optimizer.state and model._baseline.sums[0] == pytest.approx(expected["state"])
+    else:
+        assert model.critic.optimizer.state and model.critic.scale == pytest.approx(expected["state"])
+    assert model.learn(50, reset_num_timesteps=False).num_timesteps > expected["num_timesteps"]
