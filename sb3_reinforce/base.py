@@ -192,6 +192,8 @@ class BaseReinforce(OnPolicyAlgorithm):
             raise ValueError(f"policy must be a subclass of ActorCriticPolicy, not {self.policy_class.__name__}")
         if self._auto_device and policy_setup.benefits_from_gpu(policy):
             self.device = get_device("auto")
+            if self.verbose and self.device.type != "cpu":
+                print(f"Moving to the {self.device} device, for the CNN")
         self.policy = policy.to(self.device)
         self.policy.set_training_mode(False)
         policy_setup.start_inside_action_box(policy, keep_std="log_std_init" in kwargs)
@@ -235,6 +237,10 @@ class BaseReinforce(OnPolicyAlgorithm):
             return super().predict(observation, state, episode_start, deterministic)
         return actions, state
 
+    def __getstate__(self) -> dict[str, Any]:
+        """For ``deepcopy`` and ``pickle``: what holds views of this model's arrays is rebuilt on demand."""
+        return {key: value for key, value in vars(self).items() if key not in ("_cached_actor", "_collector")}
+
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "lr_schedule", "_rng", "_cached_actor", "_auto_device"]
 
@@ -266,8 +272,6 @@ class BaseReinforce(OnPolicyAlgorithm):
         for given, other in ("n_steps", "n_episodes"), ("n_episodes", "n_steps"):
             if kwargs.get(given) is not None:
                 kwargs.setdefault(other, None)
-        if cls.ALGORITHM == "NaturalReinforce" and "learning_rate" in kwargs:
-            kwargs.setdefault("value_learning_rate", kwargs["learning_rate"])
         model = super().load(path, env, device, custom_objects, print_system_info, force_reset, **kwargs)
         if "baseline" not in kwargs and header.get("baseline") is not None and vars(model)["baseline"] is None:
             raise ValueError(f"The baseline in {path} could not be restored. Import its class, or pass baseline=...")

@@ -18,16 +18,17 @@ class Baseline(Protocol):
         """Learn from the batch. This is called after the policy's step."""
 
 
-def leave_one_out(returns: np.ndarray, timesteps: np.ndarray, n_episodes: int) -> np.ndarray:
-    """The mean of G_t over the other episodes at the same t. One that has ended by then earns 0 from there on."""
-    return (np.bincount(timesteps, returns)[timesteps] - returns) / (n_episodes - 1)
+def leave_one_out(returns: np.ndarray, timesteps: np.ndarray) -> np.ndarray:
+    """The mean of G_t over the other episodes that reached the same t, or 0 where none did."""
+    n_others = np.bincount(timesteps)[timesteps] - 1
+    return (np.bincount(timesteps, returns)[timesteps] - returns) / np.maximum(n_others, 1)
 
 
 class LeaveOneOut:
     """``baseline="leave_one_out"``"""
 
     def predict(self, batch: EpisodeBuffer) -> np.ndarray:
-        return leave_one_out(batch.returns, batch.timesteps, len(batch.episode_lengths))
+        return leave_one_out(batch.returns, batch.timesteps)
 
     def update(self, batch: EpisodeBuffer) -> None:
         """It keeps nothing from one batch to the next."""

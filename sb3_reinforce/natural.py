@@ -85,6 +85,12 @@ class NaturalReinforce(ReinforceWithBaseline):
     def _make_value_optimizer(self, groups: list[dict[str, Any]]) -> th.optim.Optimizer:
         return self.policy.optimizer_class(groups, **{"lr": 0.0, **self.policy.optimizer_kwargs})
 
+    @classmethod
+    def load(cls, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+        if "learning_rate" in kwargs:
+            kwargs.setdefault("value_learning_rate", kwargs["learning_rate"])
+        return super().load(*args, **kwargs)
+
     def _check_arguments(self) -> None:
         if self.target_kl is None:
             raise ValueError("target_kl is NaturalReinforce's step size, so it must be a number or a schedule")

@@ -43,6 +43,6 @@ def test_whitening_at_any_scale():
 
 
 def test_leave_one_out():
-    # Three episodes with returns [6, 4], [2] and [10, 8].
-    baseline = leave_one_out(np.array([6.0, 4, 2, 10, 8]), np.array([0, 1, 0, 0, 1]), n_episodes=3)
-    assert baseline.tolist() == [(2 + 10) / 2, (0 + 8) / 2, (6 + 10) / 2, (6 + 2) / 2, (4 + 0) / 2]
+    # Three episodes with returns [6, 4], [2] and [10, 8, 7].
+    baseline = leave_one_out(np.array([6.0, 4, 2, 10, 8, 7]), np.array([0, 1, 0, 0, 1, 2]))
+    assert baseline.tolist() == [(2 + 10) / 2, 8, (6 + 10) / 2, (6 + 2) / 2, 4, 0]

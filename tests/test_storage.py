@@ -1,5 +1,7 @@
 import io
 import json
+import pickle
+from copy import deepcopy
 from pathlib import Path
 
 import gymnasium as gym
@@ -43,6 +45,15 @@ def test_a_loaded_model_goes_on_as_the_original_does(algorithm, kwargs):
         each.set_random_seed(5)
         each.learn(300)
     assert np.array_equal(weights(loaded), weights(model))
+
+
+@pytest.mark.parametrize("clone", [deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
+def test_a_copy_is_independent(algorithm, clone):
+    model = algorithm("MlpPolicy", "GridWorld-v0", n_steps=20, seed=0).learn(40)
+    before, twin = weights(model), clone(model)
+    twin.learn(40)
+    assert np.array_equal(weights(model), before) and not np.array_equal(weights(twin), before)
+    assert twin.get_env().envs[0].total_steps == model.get_env().envs[0].total_steps + twin.num_timesteps
 
 
 def test_loading_with_other_settings(algorithm):

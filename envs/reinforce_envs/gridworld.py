@@ -75,8 +75,9 @@ class GridWorld(TabularEnv):
         states = np.arange(cells.size)
         positions = np.column_stack(np.unravel_index(states, self.grid.shape))
         corner = positions[-1]
-        targets = np.clip(positions[:, None] + list(ACTIONS.values()), 0, corner) @ [self.grid.shape[1], 1]
+        targets: np.ndarray = np.clip(positions[:, None] + list(ACTIONS.values()), 0, corner) @ [self.grid.shape[1], 1]
 
+        observations: np.ndarray
         observation = str(observation).strip().lower()
         if observation == "position":
             observations = positions.astype(np.float32)

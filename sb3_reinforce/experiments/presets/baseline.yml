@@ -1,3 +1,48 @@
+# ReinforceWithBaseline, in RL Zoo's format. `lin_x` falls linearly from x to 0 over the run.
+
 default:
   policy: MlpPolicy
   n_timesteps: 100000
+
+Pendulum-v1:
+  policy: MlpPolicy
+  n_timesteps: 300000
+  n_envs: 4
+  n_steps: 200
+  gamma: 0.9
+  learning_rate: lin_0.004
+  n_value_steps: 10
+
+MountainCarContinuous-v0:
+  policy: MlpPolicy
+  n_timesteps: 200000
+  n_steps: 2000
+  gamma: 0.999
+  policy_kwargs: dict(log_std_init=1.0)
+
+MountainCar-v0:
+  policy: MlpPolicy
+  n_timesteps: 600000
+  n_steps: 1000
+  learning_rate: lin_0.003
+  n_value_steps: 10
+  bootstrap_truncated: false
+  normalize_advantage: true
+  normalize_observations: true
+
+Acrobot-v1:
+  policy: MlpPolicy
+  n_timesteps: 200000
+  n_steps: 500
+  learning_rate: lin_0.002
+  n_value_steps: 5
+  normalize_observations: true
+
+LunarLander-v3:
+  policy: MlpPolicy
+  n_timesteps: 1000000
+  n_steps: 1000
+  learning_rate: lin_0.002
+  n_value_steps: 10
+  max_episode_steps: 400
+  normalize_observations: true

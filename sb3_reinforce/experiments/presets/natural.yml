@@ -1,3 +1,5 @@
+# NaturalReinforce, in RL Zoo's format. `lin_x` falls linearly from x to 0 over the run.
+
 default:
   policy: MlpPolicy
   n_timesteps: 100000
@@ -7,6 +9,51 @@ Pendulum-v1:
   n_timesteps: 300000
   n_envs: 10
   n_steps: 200
-  gamma: 0.9
+  gamma: 0.9  # at 0.95 some seeds settle for spinning
   target_kl: lin_0.03
   n_value_steps: 40
+
+MountainCarContinuous-v0:
+  policy: MlpPolicy
+  n_timesteps: 200000
+  n_steps: 4000
+  gamma: 0.999
+  target_kl: 0.01
+  policy_kwargs: dict(log_std_init=1.0)  # wide enough to reach the flag before it learns to save fuel
+
+MountainCar-v0:
+  policy: MlpPolicy
+  n_timesteps: 600000
+  n_steps: 2000
+  target_kl: lin_0.03
+  n_value_steps: 40
+  bootstrap_truncated: false
+  normalize_observations: true
+
+Acrobot-v1:
+  policy: MlpPolicy
+  n_timesteps: 200000
+  n_steps: 400
+  target_kl: lin_0.005
+  n_value_steps: 10
+  normalize_observations: true
+
+LunarLander-v3:
+  policy: MlpPolicy
+  n_timesteps: 1000000
+  n_steps: 1000
+  target_kl: lin_0.005
+  cg_damping: 1.0
+  n_value_steps: 10
+  max_episode_steps: 450  # in training only: a lander that idles to step 1,000 would use up the budget
+
+Hopper-v5: &mujoco
+  policy: MlpPolicy
+  n_timesteps: 1000000
+  n_steps: 4000
+  gamma: 0.995
+  target_kl: lin_0.04
+  n_value_steps: 60
+  normalize_observations: true
+
+Walker2d-v5: *mujoco

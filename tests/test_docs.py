@@ -1,0 +1,85 @@
+"""The examples, the notebook and the code blocks of the README and the docs all run."""
+
+import doctest
+import re
+import runpy
+import shlex
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+from PIL import Image
+
+from sb3_reinforce import returns
+from sb3_reinforce.experiments.cli import main
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# script: (its arguments, what it must print)
+EXAMPLES = {
+    "quick_start": ("", r"Greedy return: 8\.0"),
+    "own_baseline": ("", r"CellAverage: bias 0\.\d+ .* cosine 0\.99"),
+    "stop_when_solved": ("", r"Solved: True"),
+    "pendulum_gif": ("--steps 2000", r"return of -\d+"),
+    "gridworld_methods": ("--seeds 1 --episodes 10", r"a2c +expected return by seed: -?\d"),
+    "cartpole_baselines": ("--seeds 2 --episodes 5", r"learned value, 0\.01: IQM \d"),
+    "short_corridor": ("--seeds 4 --episodes 110", r"with the baseline +episodes 91-110: -1[0-4]\."),
+}
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
+def test_example(script, monkeypatch, capsys):
+    arguments, expected = EXAMPLES[script.stem]
+    monkeypatch.setattr(sys, "argv", [script.name, *arguments.split()])
+    runpy.run_path(str(script))
+    assert re.search(expected, capsys.readouterr().out)
+    if script.stem == "pendulum_gif":
+        assert Image.open("pendulum.gif").n_frames > 100
+
+
+def test_notebook():
+    notebook = NotebookClient(nbformat.read(ROOT / "examples/policy_gradient.ipynb", 4)).execute()
+    printed = "".join(output.get("text", "") for cell in notebook.cells for output in cell.get("outputs", []))
+    plain, *with_baselines = map(float, re.findall(r"variance ([\d.]+)", printed))
+    assert len(with_baselines) == 3 and max(with_baselines) < plain
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda path: path.stem)
+def test_python_blocks(page):
+    """A page's blocks run in order. A comment that starts `# prints:` gives what they must print."""
+    printed, code = [], "\n".join(blocks(page, "python"))
+    exec(compile(code, str(page), "exec"), {"print": lambda *words: printed.append(" ".join(map(str, words)))})
+    assert printed and set(re.findall(r"# prints: (.*)", code)) <= set(printed)
+
+
+COMMANDS = [
+    line
+    for page in PAGES
+    for block in blocks(page, "sh")
+    for line in block.replace("\\\n", " ").splitlines()
+    if line.startswith("sb3-reinforce compare")
+]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_compare_commands_on_a_small_budget(command):
+    arguments = shlex.split(command, comments=True)[1:]
+    assert main([*arguments, "--seeds", "1", "--steps", "200", "--workers", "1", "--out", "out"]) == 0
+    assert Path("out/report.md").exists()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.stem)
+def test_links(page):
+    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8")):
+        assert (page.parent / target).exists(), target
+
+
+def test_docstring_examples():
+    failed, attempted = doctest.testmod(returns)
+    assert attempted and not failed
