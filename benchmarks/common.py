@@ -1,18 +1,21 @@
-"""What the benchmarks share. Import it first: it sets the thread counts before NumPy and torch load."""
+"""What the benchmarks share. Importing it limits this process and its children to one thread."""
 
 import os
+import time
 
-THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+import loky
+import torch as th
+from stable_baselines3.common.callbacks import BaseCallback
+from threadpoolctl import threadpool_limits
+
+from sb3_reinforce import Reinforce
+from sb3_reinforce.experiments.report import table
+from sb3_reinforce.experiments.workers import ONE_THREAD
+
 if not os.environ.get("BENCHMARK_DEFAULT_THREADS"):
-    os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
-
-import time  # noqa: E402
-
-import loky  # noqa: E402
-from stable_baselines3.common.callbacks import BaseCallback  # noqa: E402
-
-from sb3_reinforce import Reinforce  # noqa: E402
-from sb3_reinforce.experiments.report import table  # noqa: E402
+    os.environ.update(ONE_THREAD)
+    threadpool_limits(1)
+    th.set_num_threads(1)
 
 FIRST_SEED = 1000  # the defaults and presets were tuned on seeds 100 to 199
 

@@ -17,10 +17,11 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
 
-from common import THREAD_VARIABLES, show, trained_steps_per_second
+from common import show, trained_steps_per_second
 from reinforce_envs import optimal_policy, policy_value
 from sb3_reinforce import NaturalReinforce, Reinforce, ReinforceWithBaseline
 from sb3_reinforce.experiments import compare
+from sb3_reinforce.experiments.workers import ONE_THREAD
 
 ALGORITHMS = (Reinforce, ReinforceWithBaseline, NaturalReinforce)
 VECTOR, TWO = spaces.Box(-1, 1, (8,)), spaces.Discrete(2)
@@ -150,7 +151,7 @@ if __name__ == "__main__":
     show([header, *map(training, chosen)])
     if not sys.argv[1:]:
         print("With torch's default thread count:", flush=True)
-        variables = {key: value for key, value in os.environ.items() if key not in THREAD_VARIABLES}
+        variables = {key: value for key, value in os.environ.items() if key not in ONE_THREAD}
         names = ["CartPole, for reference", "256 × 256 networks", "CnnPolicy, 84 × 84 × 4"]
         subprocess.run(
             [sys.executable, __file__, *names], env=variables | {"BENCHMARK_DEFAULT_THREADS": "1"}, check=True

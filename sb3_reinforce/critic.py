@@ -9,7 +9,7 @@ from stable_baselines3.common.utils import obs_as_tensor
 
 from sb3_reinforce.rollout import EpisodeBuffer
 from sb3_reinforce.rollout.networks import Networks
-from sb3_reinforce.rollout.observations import Observations, join, parts, take
+from sb3_reinforce.rollout.observations import Observations, join, n_rows, parts, take
 
 MINIBATCH = 256
 SCALE_DECAY = 0.9
@@ -39,7 +39,7 @@ class Critic:
 
     @th.no_grad()
     def predict(self, networks: Networks, batch: EpisodeBuffer, observations: Observations) -> np.ndarray:
-        values = np.empty(len(next(iter(parts(observations).values()))))
+        values = np.empty(n_rows(observations))
         for rows in batch.chunks(len(values)):
             values[rows] = networks.values(take(observations, rows)).cpu().numpy()
         return values

@@ -17,12 +17,13 @@ from sb3_reinforce.arguments import check_values
 from sb3_reinforce.base import BaseReinforce
 from sb3_reinforce.callbacks import EpisodeProgressBar
 from sb3_reinforce.rollout import EpisodeBuffer
-from sb3_reinforce.rollout.batch_size import BatchPlan, default_n_steps, grown_batch
+from sb3_reinforce.rollout.batch_size import BatchPlan, default_n_steps
 from sb3_reinforce.rollout.callback_locals import CallbackLocals
 from sb3_reinforce.rollout.collector import Collector
 from sb3_reinforce.rollout.networks import unvalidated
 from sb3_reinforce.rollout.normalizer import NormalizingExtractor
 from sb3_reinforce.rollout.observations import take
+from sb3_reinforce.threads import few_threads
 from sb3_reinforce.trust_region import TrustRegion
 
 Model = TypeVar("Model", bound="EpisodicAlgorithm")
@@ -39,7 +40,6 @@ class EpisodicAlgorithm(BaseReinforce):
 
     _collector: Collector | None = None
     _total_episodes: int | None = None
-    _n_played = 0
 
     def learn(  # type: ignore[override]
         self: Model,
@@ -75,25 +75,29 @@ class EpisodicAlgorithm(BaseReinforce):
             bar = [] if total_episodes is None else [EpisodeProgressBar()]
             callback = self._init_callback(CallbackList([callback, *bar]), progress_bar=not bar)
 
+        callback.on_training_start(CallbackLocals(locals(), iteration=0), globals())
+        with few_threads(torch_too=self._actor.networks.pi is not None):
+            self._run(self.env, callback, log_interval)
+        callback.on_training_end()
+        return self
+
+    def _run(self, env: VecEnv, callback: BaseCallback, log_interval: int | Literal["auto"] | None) -> None:
         iteration = logged = 0
-        callback.on_training_start(CallbackLocals(locals()), globals())
         first = next_log = self._progress()
         while (progress := self._progress()) < 1:
             # Read before the rollout: the last one overshoots the budget, and a schedule would give it no step.
             self._current_progress_remaining = 1 - progress
-            if not self.collect_rollouts(self.env, callback, self.rollout_buffer, self.n_steps):
+            callback.update_locals({"iteration": iteration})
+            if not self.collect_rollouts(env, callback, self.rollout_buffer, self.n_steps):
                 break
             self.train()
             iteration += 1
-            callback.update_locals({"iteration": iteration})
             if self._progress() >= next_log if log_interval == "auto" else iteration % (log_interval or math.inf) == 0:
                 self._dump_if_watched(iteration)
                 logged, next_log = iteration, self._progress() + (1 - first) / LOGS_PER_RUN
         if log_interval is not None and logged < iteration:
             self._dump_if_watched(iteration)
         self._current_progress_remaining = max(1 - self._progress(), 0.0)
-        callback.on_training_end()
-        return self
 
     def _setup_learn(
         self,
@@ -146,8 +150,7 @@ class EpisodicAlgorithm(BaseReinforce):
         collect = self._collector_for(env).collect
         if not collect(self, actor, rollout_buffer, plan, self.max_episode_steps, callback if listening else None):
             return False
-        self._n_played = self.num_timesteps - start
-        self.logger.record_mean("rollout/unused_fraction", 1 - len(rollout_buffer) / self._n_played)
+        self.logger.record_mean("rollout/unused_fraction", rollout_buffer.n_unused / (self.num_timesteps - start))
         self.logger.record_mean("rollout/truncated_fraction", float(rollout_buffer.truncated.mean()))
         self.logger.record("time/episodes", self._episode_num)
 
@@ -165,8 +168,7 @@ class EpisodicAlgorithm(BaseReinforce):
             return BatchPlan(self.n_envs, None, self.n_episodes, divisor=self.n_episodes, turn=self._episode_num)
         window = n_steps
         if n_steps is None:
-            least = max(self.MIN_STEPS, grown_batch(self.num_timesteps))
-            n_steps = window = default_n_steps(last, self._n_played, self.n_envs, least, self.MIN_EPISODES)
+            n_steps = window = default_n_steps(last, self)
             if self._total_episodes is None and self.num_timesteps < self._total_timesteps:
                 steps_left = max(self._total_timesteps - self.num_timesteps, self.MIN_STEPS)
                 window = min(n_steps, math.ceil(steps_left / self.n_envs))

@@ -73,7 +73,7 @@ class ReinforceWithBaseline(Reinforce):
         rate = FloatSchedule(self.value_learning_rate)(self._current_progress_remaining)
         n_steps = self.n_value_steps
         if n_steps is None:
-            n_steps = int(np.clip(len(batch) // 512, self.MIN_VALUE_STEPS, 64))
+            n_steps = int(np.clip(len(batch) // 1024, self.MIN_VALUE_STEPS, 32))
         self.critic.fit(self._actor.networks, batch, self._rng, rate, n_steps, self.max_grad_norm)
         self.logger.record("train/value_loss", float(np.mean((batch.returns - batch.values) ** 2)))
         self.logger.record("train/explained_variance", explained_variance(batch.values, batch.returns))

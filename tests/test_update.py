@@ -80,6 +80,26 @@ def test_chunks_add_up_to_the_whole():
     assert weights(models[0].learn(1)) == pytest.approx(weights(models[1].learn(1)), abs=1e-5)
 
 
+@pytest.mark.parametrize("env_id", ["CartPole-v1", "GridWorld-v0"])
+def test_large_batches_get_sb3s_own_values_and_gradient(env_id):
+    model = ReinforceWithBaseline("MlpPolicy", gym.make_vec(env_id, 600), 0.0, value_learning_rate=0.0, seed=0)
+    model.policy.load_from_vector(weights(model) + np.random.default_rng(0).normal(0, 0.02, len(weights(model))))
+    batch, parameters = model.learn(1).rollout_buffer, list(model.policy.mlp_extractor.policy_net.parameters())
+    values, log_prob, _ = model.policy.evaluate_actions(th.tensor(batch.observations), th.tensor(batch.actions[:, 0]))
+    expected = th.autograd.grad(-(th.tensor(batch.advantages) * log_prob).sum() / batch.divisor, parameters)
+    assert len(batch) > 4096 and batch.values == pytest.approx(values.detach().numpy().ravel(), abs=1e-5)
+    for parameter, gradient in zip(parameters, expected, strict=True):
+        assert (parameter.grad - gradient).norm() < 1e-4 * gradient.norm()
+
+
+def test_learning_leaves_the_thread_count_as_it_was():
+    before, during = th.get_num_threads(), set()
+    th.set_num_threads(2)
+    Reinforce("MlpPolicy", "CartPole-v1").learn(1, Hook(lambda _: during.add(th.get_num_threads())))
+    assert (during, th.get_num_threads()) == ({1}, 2)
+    th.set_num_threads(before)
+
+
 @pytest.mark.parametrize("target_kl", [1e-4, 1e-2])
 def test_kl_bound(algorithm, target_kl):
     rate = {} if algorithm is NaturalReinforce else {"learning_rate": 0.3}

@@ -39,7 +39,9 @@ def write_summary(folder: Path, experiment: Experiment, runs: Runs, figure: Figu
             for kind, title in TITLES.items():
                 x, _, estimate = aggregate(runs[label], kind, experiment.steps)
                 # Custom Scalars reads tags as patterns, and gives each band a chart of its own.
-                tags = [f"with_band/{re.sub(r'[^a-z0-9-]', '_', slug(label))}/{kind}_{part}" for part in estimate._fields]
+                tags = [
+                    f"with_band/{re.sub(r'[^a-z0-9-]', '_', slug(label))}/{kind}_{part}" for part in estimate._fields
+                ]
                 charts[title][label] = ["Margin", tags]
                 for tag, values in zip([f"aggregate/{kind}_return", *tags], [estimate.value, *estimate], strict=True):
                     for step, value in zip(x, np.where(np.isnan(values), estimate.value, values), strict=True):

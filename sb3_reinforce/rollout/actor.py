@@ -8,7 +8,7 @@ from gymnasium import spaces
 from stable_baselines3.common.utils import obs_as_tensor
 
 from sb3_reinforce.rollout.networks import Networks, unvalidated
-from sb3_reinforce.rollout.observations import Observations, first_invalid, join, parts
+from sb3_reinforce.rollout.observations import Observations, first_invalid, join, n_rows, parts
 from sb3_reinforce.rollout.sampling import SAMPLERS, Gaussian
 
 NOISE_BLOCK = 4096
@@ -78,7 +78,7 @@ class Actor:
         policy, tensor = self.policy, obs_as_tensor(observations, self.networks.device)
         if policy.use_sde and (t == 0 or (self.sde_sample_freq > 0 and t % self.sde_sample_freq == 0)):
             with th.no_grad(), unvalidated():
-                policy.reset_noise(len(next(iter(parts(observations).values()))))
+                policy.reset_noise(n_rows(observations))
         if self.sampler is not None:
             # Stand in for the distribution's own `sample`, so that a custom `forward` keeps the last word.
             policy.action_dist.sample = self._stand_in

@@ -1,15 +1,11 @@
 """Which episodes count. Every rule here looks only at the past, so it cannot favour an episode for how it goes."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from sb3_reinforce.rollout.buffer import EpisodeBuffer
-
-# The default batch lasts long enough that the wait for the slowest env is a small part of it, up to this size.
-STEPS_PER_UNUSED_STEP, LARGE_BATCH = 5, 65_536
-# Where rewards are rare, it aims to hold this many of them, in up to this many steps.
-MIN_REWARDS, SPARSE_BATCH = 64, 1024
 
 
 class BatchPlan:
@@ -41,27 +37,23 @@ class BatchPlan:
         return bool(self._left.any())
 
 
-def grown_batch(num_timesteps: int) -> int:
-    """Small batches make a quick start. Later the gradient is fainter, and larger ones are steadier and cheaper."""
-    return min(num_timesteps // 64, 400)
-
-
-def default_n_steps(last: EpisodeBuffer, n_played: int, n_envs: int, min_steps: int, min_episodes: int) -> int:
+def default_n_steps(last: EpisodeBuffer, model: Any) -> int:
     """
-    The steps per env in which to start episodes, when the user gave no batch size.
+    The steps per env in which to start episodes, when the user gave no batch size: the most that any aim asks for.
 
     :param last: The previous batch
-    :param n_played: The steps that it took, surplus ones included
-    :param min_steps: The fewest steps in a batch, over all envs
-    :param min_episodes: About the fewest episodes, which matters once they are long
     """
-    n_steps = min_steps / n_envs
+    n_envs = model.n_envs
+    # Small batches make a quick start. Later the gradient is fainter, and larger ones are steadier and cheaper.
+    aims = [model.MIN_STEPS, min(model.num_timesteps / 64, 400)]
     if len(last):
-        length = len(last) / len(last.episode_lengths)
-        unused = (n_played - len(last)) / n_envs
-        efficient = min(STEPS_PER_UNUSED_STEP * unused - length, LARGE_BATCH / n_envs)
-        # Adam takes a full step on one lucky episode, and the policy would settle before it had explored.
-        rewarded = np.count_nonzero(last.rewards)
-        sparse = min(MIN_REWARDS * len(last) / rewarded if rewarded else math.inf, SPARSE_BATCH) / n_envs
-        n_steps = max(n_steps, (min_episodes / n_envs - 1) * length + 1, efficient, sparse)
-    return math.ceil(n_steps)
+        mean_length = len(last) / len(last.episode_lengths)
+        aims.append((model.MIN_EPISODES - n_envs) * mean_length + 1)
+        # Where rewards are rare, wait for several: Adam takes a full step on one lucky episode, and the policy
+        # would settle before it had explored.
+        n_rewards = np.count_nonzero(last.rewards)
+        aims.append(min(64 * len(last) / n_rewards if n_rewards else math.inf, 1024))
+        # Keep the wait for the slowest env to about a sixth of the batch, but leave the budget room for several.
+        largest = min(max(model._total_timesteps / 10, 2**16), 2**19)
+        aims.append(min(5 * last.n_unused - n_envs * mean_length, largest))
+    return math.ceil(max(aims) / n_envs)

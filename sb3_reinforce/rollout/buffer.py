@@ -11,7 +11,7 @@ from stable_baselines3.common.preprocessing import get_action_dim, get_flattened
 from sb3_reinforce.rollout.observations import Observations, join, parts, take
 
 # A chunk's activations should fit in the CPU's cache, and its preprocessed observations in about 8 MB.
-CHUNK_ROWS, CHUNK_NUMBERS = 2048, 2**21
+CHUNK_ROWS, CHUNK_NUMBERS = 4096, 2**21
 
 
 class EpisodeBuffer:
@@ -31,7 +31,8 @@ class EpisodeBuffer:
     ``final_observations`` ``(n_truncated, ...)``    where each truncated episode stopped
     ====================== ========================= ==========================================================
 
-    ``divisor`` is what the loss is divided by. It is fixed before the batch is collected.
+    ``divisor`` is what the loss is divided by. It is fixed before the batch is collected. ``n_unused`` counts
+    the steps that were played beside the batch, and left out.
     """
 
     def __init__(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
@@ -51,7 +52,7 @@ class EpisodeBuffer:
         self.rewards = self.returns = self.values = self.advantages = np.empty(0)
         self.episode_lengths = self.timesteps = np.empty(0, int)
         self.truncated = np.empty(0, bool)
-        self.divisor = 1
+        self.divisor, self.n_unused = 1, 0
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -78,10 +79,10 @@ class EpisodeBuffer:
         return take(self.observations, rows), self.actions[rows]
 
     def chunks(self, n_rows: int | None = None) -> list[slice]:
-        """Split the rows into even runs, so that an update's memory does not grow with the batch."""
+        """Split the rows into runs, so that an update's memory does not grow with the batch."""
         n_rows = len(self) if n_rows is None else n_rows
-        n_chunks = -(-n_rows // self.chunk_rows)
-        return [slice(i * n_rows // n_chunks, (i + 1) * n_rows // n_chunks) for i in range(n_chunks)]
+        starts = range(0, n_rows - (n_rows > 1), self.chunk_rows)  # BatchNorm cannot train on one left-over row
+        return [slice(start, end) for start, end in zip(starts, [*starts[1:], n_rows], strict=False)]
 
     def sample_rows(self, n_rows: int, rng: np.random.Generator) -> np.ndarray:
         """Up to ``n_rows`` different rows, and no more than one chunk."""

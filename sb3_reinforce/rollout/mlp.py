@@ -19,9 +19,10 @@ from sb3_reinforce.rollout.normalizer import NormalizingExtractor
 from sb3_reinforce.rollout.observations import Observations, parts
 
 ArrayFunction = Callable[[Any], np.ndarray]
+MANY_ROWS = 2048  # from here on, torch's products are faster than NumPy's
 
 ACTIVATIONS: dict[type, Callable[[Any], ArrayFunction]] = {
-    nn.Tanh: lambda _: np.tanh,
+    nn.Tanh: lambda _: lambda x: np.tanh(x, x),
     nn.ReLU: lambda _: lambda x: np.maximum(x, 0),
     nn.LeakyReLU: lambda module: lambda x: np.where(x > 0, x, module.negative_slope * x),
     nn.ELU: lambda module: lambda x: np.where(x > 0, x, module.alpha * np.expm1(np.minimum(x, 0))),
@@ -82,6 +83,8 @@ class Mlp:
 
     def __call__(self, observations: Observations) -> np.ndarray:
         """``(n, n_outputs)``, in NumPy."""
+        if repeats := _repeats(observations):
+            return self(repeats[0]).take(repeats[1], axis=0)
         weight, bias = self._first
         x = weight[observations.reshape(-1)] if self._indexed else self._features(observations).dot(weight)
         x += bias
@@ -92,6 +95,8 @@ class Mlp:
 
     def latent(self, observations: Observations) -> th.Tensor:
         """The head's input, in torch, for gradients."""
+        if repeats := _repeats(observations):
+            return self.latent(repeats[0]).index_select(0, th.from_numpy(repeats[1]))
         layers = list(zip(self.linears, self.activations, strict=False))
         indexed = self._indexed and bool(layers)
         x = th.from_numpy(observations.reshape(-1)).long() if indexed else th.from_numpy(self._features(observations))
@@ -99,9 +104,29 @@ class Mlp:
             if indexed and depth == 0:
                 x = linear.weight.index_select(1, x).T + linear.bias
             else:
-                x = nn.functional.linear(x, linear.weight, linear.bias)
+                x = _linear(x, linear.weight, linear.bias)
             x = _Tanh.apply(x) if type(activation) is nn.Tanh and len(x) > 64 else activation(x)
         return x
+
+
+def _repeats(observations: Observations) -> tuple[np.ndarray, np.ndarray] | None:
+    """In a large batch of a few cells or indices: each of them once, and which one each row is."""
+    if isinstance(observations, dict) or len(observations) < 512 or observations[0].nbytes != 8:
+        return None
+    keys = np.ascontiguousarray(observations).reshape(-1).view(np.uint64)
+    ordered = np.sort(keys)
+    distinct = ordered[np.append(True, ordered[1:] != ordered[:-1])]
+    if 4 * len(distinct) > len(keys):
+        return None
+    return distinct.view(observations.dtype).reshape(-1, *observations.shape[1:]), distinct.searchsorted(keys)
+
+
+def _linear(x: th.Tensor, weight: th.Tensor, bias: th.Tensor) -> th.Tensor:
+    """For many rows, as a 1 × 1 convolution of 16 images: torch then uses oneDNN, which is up to twice as fast."""
+    if len(x) < MANY_ROWS or len(x) % 16:
+        return nn.functional.linear(x, weight, bias)
+    images = x.reshape(16, -1, 1, x.shape[1]).permute(0, 3, 1, 2)
+    return nn.functional.conv2d(images, weight[:, :, None, None], bias).permute(0, 2, 3, 1).reshape(len(x), -1)
 
 
 class _Tanh(th.autograd.Function):
@@ -109,11 +134,9 @@ class _Tanh(th.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: th.Tensor) -> th.Tensor:
-        array = x.detach().numpy()
-        np.tanh(array, out=array)
-        ctx.mark_dirty(x)
-        ctx.save_for_backward(x)
-        return x
+        y = th.from_numpy(np.tanh(x.detach().numpy()))
+        ctx.save_for_backward(y)
+        return y
 
     @staticmethod
     def backward(ctx: Any, gradient: th.Tensor) -> th.Tensor:

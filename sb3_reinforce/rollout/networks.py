@@ -14,8 +14,8 @@ from stable_baselines3.common.torch_layers import MlpExtractor
 from stable_baselines3.common.utils import obs_as_tensor
 from torch import nn
 
-from sb3_reinforce.rollout.mlp import Mlp, is_untouched
-from sb3_reinforce.rollout.observations import Observations
+from sb3_reinforce.rollout.mlp import MANY_ROWS, Mlp, is_untouched
+from sb3_reinforce.rollout.observations import Observations, n_rows
 
 POLICY_METHODS = (
     "__call__",
@@ -113,6 +113,6 @@ class Networks:
         if self.vf is None:
             return self.policy.predict_values(obs_as_tensor(observations, self.device)).flatten()
         self.vf.follow_weights()
-        if th.is_grad_enabled():
+        if th.is_grad_enabled() or n_rows(observations) >= MANY_ROWS:
             return self.policy.value_net(self.vf.latent(observations)).flatten()
         return th.from_numpy(self.vf(observations).ravel())

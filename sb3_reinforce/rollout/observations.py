@@ -20,6 +20,10 @@ def join(arrays: dict[str | None, Any]) -> Observations:
     return arrays.get(None, arrays)
 
 
+def n_rows(observations: Observations) -> int:
+    return len(next(iter(observations.values())) if isinstance(observations, dict) else observations)
+
+
 def take(observations: Observations, rows: Any) -> Observations:
     if isinstance(observations, dict):
         return {key: array[rows] for key, array in observations.items()}

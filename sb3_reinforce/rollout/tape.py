@@ -65,9 +65,11 @@ class Tape:
         by_env = np.ascontiguousarray(counted.reshape(-1, self.n_envs).T)
         cells = np.add.outer(np.arange(self.n_envs), np.arange(0, len(counted), self.n_envs))[by_env]
 
-        buffer.observations = self.observations.read(counted.cumsum()[cells] - 1 if self.n_envs > 1 else None)
+        buffer.observations = self.observations.read(
+            counted.astype(np.int32).cumsum()[cells] - 1 if self.n_envs > 1 else None
+        )
         buffer.actions = np.frombuffer(self.actions.getbuffer(), action_dtype).reshape(len(counted), -1).take(cells, 0)
-        buffer.rewards = rewards[cells]
+        buffer.rewards, buffer.n_unused = rewards[cells], len(counted) - len(cells)
         ended = np.zeros(len(counted), np.int8)
         ended[np.concatenate(self.ends)] = 1
         truncations = np.concatenate(self.truncations)
