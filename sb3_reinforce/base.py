@@ -20,6 +20,7 @@ from sb3_reinforce import policy_setup
 from sb3_reinforce.arguments import check_spaces, check_values, refuse_unknown
 from sb3_reinforce.rollout import EpisodeBuffer, VectorEnvAdapter
 from sb3_reinforce.rollout.actor import Actor
+from sb3_reinforce.rollout.networks import has_convolutions
 from sb3_reinforce.rollout.normalizer import NormalizingExtractor
 from sb3_reinforce.storage import FORMAT_VERSION, read_header, replacing
 
@@ -190,7 +191,7 @@ class BaseReinforce(OnPolicyAlgorithm):
         )
         if not isinstance(policy, ActorCriticPolicy):
             raise ValueError(f"policy must be a subclass of ActorCriticPolicy, not {self.policy_class.__name__}")
-        if self._auto_device and policy_setup.benefits_from_gpu(policy):
+        if self._auto_device and has_convolutions(policy):
             self.device = get_device("auto")
             if self.verbose and self.device.type != "cpu":
                 print(f"Moving to the {self.device} device, for the CNN")

@@ -54,8 +54,8 @@ class Critic:
         max_grad_norm: float | None,
     ) -> None:
         """Take ``n_steps`` steps down the mean of ((V(s_t) − G_t) / scale)²."""
-        size = float(np.mean(batch.returns**2))
-        self.scale = (SCALE_DECAY * self.scale**2 + (1 - SCALE_DECAY) * size if self.scale else size) ** 0.5
+        square = float(np.mean(batch.returns**2))
+        self.scale = (SCALE_DECAY * self.scale**2 + (1 - SCALE_DECAY) * square if self.scale else square) ** 0.5
         if self.scale < 1e-20:  # no reward yet, or none for so long that float32 could not divide by it
             self.scale = 0.0
         scale = self.scale or 1.0
@@ -65,8 +65,9 @@ class Critic:
         modal = self.modules if networks.vf is None and len(batch) > 1 else []
         for module in modal:
             module.train()
+        size = MINIBATCH // 16 if networks.costly else MINIBATCH
         for _ in range(n_steps):
-            rows = batch.sample_rows(MINIBATCH, rng)
+            rows = batch.sample_rows(size, rng)
             values = networks.values(take(batch.observations, rows))
             errors = (values.detach() - networks.tensor(batch.returns[rows])) / scale
             gradients = th.autograd.grad(values, self.parameters, errors * (2 / len(rows) / scale))

@@ -13,7 +13,7 @@ from stable_baselines3.common.type_aliases import Schedule
 from sb3_reinforce.trust_region import TrustRegion
 from sb3_reinforce.with_baseline import ReinforceWithBaseline
 
-FISHER_ROWS = 1024
+FISHER_ROWS, CNN_FISHER_ROWS = 1024, 32
 
 
 class NaturalReinforce(ReinforceWithBaseline):
@@ -75,7 +75,7 @@ class NaturalReinforce(ReinforceWithBaseline):
     def _fisher_product(self, parameters: list[Any]) -> Callable[[np.ndarray], np.ndarray]:
         """v ↦ Fv on a sample of the batch. F is the Hessian of KL(π ‖ π_θ) at π_θ = π, and is never formed."""
         batch, networks = self.rollout_buffer, self._actor.networks
-        steps = batch.steps(batch.sample_rows(FISHER_ROWS, self._rng))
+        steps = batch.steps(batch.sample_rows(CNN_FISHER_ROWS if networks.costly else FISHER_ROWS, self._rng))
         with th.no_grad():
             _, fixed = networks.evaluate(*steps)
         log_prob, moving = networks.evaluate(*steps)

@@ -12,10 +12,6 @@ from torch import nn
 WIDEST_BOUNDS = 100.0
 
 
-def benefits_from_gpu(policy: nn.Module) -> bool:
-    return any(isinstance(module, nn.Conv1d | nn.Conv2d | nn.Conv3d) for module in policy.modules())
-
-
 def width_factor(policy: nn.Module) -> float:
     """Adam moves each weight by about the rate, so a wide layer's output moves further. 1 for SB3's 64 × 64."""
     return 64 / max([64] + [module.out_features for module in policy.modules() if isinstance(module, nn.Linear)])

@@ -7,7 +7,8 @@ from stable_baselines3.common.distributions import Distribution, kl_divergence
 from sb3_reinforce.rollout import EpisodeBuffer
 from sb3_reinforce.rollout.networks import Networks
 
-LOGGED_ROWS, BOUNDED_ROWS = 256, 32_768
+# The most states that KL is measured on, for an MLP and for a CNN.
+LOGGED_ROWS, BOUNDED_ROWS = (256, 16), (32_768, 128)
 MAX_SHRINKS = 10
 
 
@@ -29,13 +30,12 @@ class TrustRegion:
     ) -> None:
         self.networks, self.batch, self.target_kl = networks, batch, target_kl
         self.kl = 0.0
+        most = (LOGGED_ROWS if target_kl is None else BOUNDED_ROWS)[networks.costly]
         self._chunks: list = batch.chunks()
-        if target_kl is None:
-            self._chunks = [batch.sample_rows(min(LOGGED_ROWS, batch.chunk_rows // 4), rng)]
-        else:
-            if len(batch) > BOUNDED_ROWS:
-                sample = rng.choice(len(batch), BOUNDED_ROWS, replace=False)
-                self._chunks = [sample[rows] for rows in batch.chunks(BOUNDED_ROWS)]
+        if len(batch) > most:
+            sample = rng.choice(len(batch), most, replace=False)
+            self._chunks = [sample[rows] for rows in batch.chunks(most)]
+        if target_kl is not None:
             self._weights = {p: p.detach().clone() for p in networks.policy.parameters()}
         self._before = self._evaluate()
         self.entropy = th.cat([entropy(policy, log_prob) for log_prob, policy in self._before]).mean().item()

@@ -23,7 +23,8 @@ class ReinforceWithBaseline(Reinforce):
     :param env: An env, its id, a ``VecEnv`` or a Gymnasium ``VectorEnv``
     :param learning_rate: The policy's rate, as a number or a schedule
     :param value_learning_rate: The critic's rate, for targets of unit scale. By default it suits the network's width.
-    :param n_value_steps: The critic's steps per update, each on up to 256 rows. By default, more for larger batches.
+    :param n_value_steps: The critic's steps per update, each on 256 rows (16 under a CNN). By default, more
+        for larger batches.
     :param gae_lambda: 1 is Monte Carlo. Less trusts the critic more, which trades variance for bias.
     :param bootstrap_truncated: At a time limit, add γV of the final observation to the last reward, as A2C does.
         Turn it off where the limit is part of the task.

@@ -4,6 +4,7 @@ import platform
 import tempfile
 import threading
 import time
+import warnings
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -43,8 +44,10 @@ def versions() -> dict[str, str]:
 
 def run(experiment: Experiment, label: str, seed: int) -> Outcome:
     th.set_num_threads(1)
-    with _one_at_a_time, threadpool_limits(1), tempfile.TemporaryDirectory() as folder:
+    with _one_at_a_time, threadpool_limits(1), warnings.catch_warnings(), tempfile.TemporaryDirectory() as folder:
         name, settings = experiment.algorithms[label]
+        # A cap in the settings is meant, and rollout/truncated_fraction shows how often it cuts.
+        warnings.filterwarnings("ignore" if "max_episode_steps" in settings else "default", "An episode was cut")
         model = build(name, settings, experiment.spec, experiment.env_kwargs, seed, experiment.batched)
         board, tracker = TensorBoardOutputFormat(folder), Tracker(experiment, seed)
         model.set_logger(Logger(folder, [board]))

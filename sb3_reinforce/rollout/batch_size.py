@@ -54,6 +54,6 @@ def default_n_steps(last: EpisodeBuffer, model: Any) -> int:
         n_rewards = np.count_nonzero(last.rewards)
         aims.append(min(64 * len(last) / n_rewards if n_rewards else math.inf, 1024))
         # Keep the wait for the slowest env to about a sixth of the batch, but leave the budget room for several.
-        largest = min(max(model._total_timesteps / 10, 2**16), 2**19)
+        largest = min(max(model._total_timesteps / 6, 2**16), 2**19)
         aims.append(min(5 * last.n_unused - n_envs * mean_length, largest))
     return math.ceil(max(aims) / n_envs)

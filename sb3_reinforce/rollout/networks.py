@@ -42,6 +42,10 @@ def unvalidated() -> Iterator[None]:
         th.distributions.Distribution.set_default_validate_args(before)
 
 
+def has_convolutions(policy: nn.Module) -> bool:
+    return any(isinstance(module, nn.Conv1d | nn.Conv2d | nn.Conv3d) for module in policy.modules())
+
+
 class Networks:
     """
     ``standard`` policies are wired as SB3 wires them, so the actor can run without the critic. Of those, plain MLPs
@@ -61,6 +65,7 @@ class Networks:
             and is_untouched(policy.mlp_extractor)
             and not (nn.modules.module._global_forward_hooks or nn.modules.module._global_forward_pre_hooks)
         )
+        self.costly = has_convolutions(policy)  # so optional passes over the batch take smaller samples
         self.pi = self.vf = None
         if self.standard:
             hidden = policy.mlp_extractor
