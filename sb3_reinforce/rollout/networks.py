@@ -10,7 +10,7 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.distributions import Distribution
 from stable_baselines3.common.policies import ActorCriticPolicy
-from stable_baselines3.common.torch_layers import MlpExtractor
+from stable_baselines3.common.torch_layers import MlpExtractor, NatureCNN
 from stable_baselines3.common.utils import obs_as_tensor
 from torch import nn
 
@@ -109,7 +109,10 @@ class Networks:
     def distribution(self, observations: Observations) -> Distribution:
         # SB3 reuses one object for every call, hence the copy.
         if self.pi is None:
-            return copy(self.policy.get_distribution(obs_as_tensor(observations, self.device)))
+            tensor: Any = obs_as_tensor(observations, self.device)
+            if type(self.policy.features_extractor) is NatureCNN and th.is_grad_enabled():
+                tensor = tensor.contiguous(memory_format=th.channels_last)  # for a quicker backward pass
+            return copy(self.policy.get_distribution(tensor))
         self.pi.follow_weights()
         return copy(self.policy._get_action_dist_from_latent(self.pi.latent(observations)))
 
