@@ -106,7 +106,8 @@ def baseline_for(argument: Any, loaded: Baseline | None) -> Baseline | None:
 def check_spaces(observation_space: spaces.Space, action_space: spaces.Space) -> None:
     """Refuse the spaces that SB3's policies would misread, and name the wrapper that mends each."""
     for space in parts(observation_space).values():
-        if problem := _unsupported(space):
+        scalar = isinstance(space, spaces.Box) and not space.shape
+        if problem := f"{space} has no axis" if scalar else _unsupported(space):
             raise ValueError(f"The observation space {problem}. Wrap the env in gymnasium.wrappers.FlattenObservation.")
     problem = _unsupported(action_space)
     if isinstance(action_space, spaces.Box) and not action_space.is_bounded():

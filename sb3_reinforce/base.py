@@ -1,6 +1,7 @@
 """The part of the three algorithms that builds, saves and loads a model."""
 
 import inspect
+import warnings
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -198,7 +199,8 @@ class BaseReinforce(OnPolicyAlgorithm):
         self.policy = policy.to(self.device)
         self.policy.set_training_mode(False)
         policy_setup.start_inside_action_box(policy, keep_std="log_std_init" in kwargs)
-        policy_setup.spread_over_observation_box(policy)
+        if not getattr(self.get_vec_normalize_env(), "norm_obs", False):  # which leaves the raw bounds in its space
+            policy_setup.spread_over_observation_box(policy)
         if not self._has_own_optimizer():
             policy_setup.choose_optimizer(policy, bool(self.use_rms_prop or self.rms_prop_eps), self.rms_prop_eps)
         if self.learning_rate is None:
@@ -238,6 +240,17 @@ class BaseReinforce(OnPolicyAlgorithm):
             return super().predict(observation, state, episode_start, deterministic)
         return actions, state
 
+    def set_parameters(self, load_path_or_dict: Any, exact_match: bool = True, device: Any = "auto") -> None:
+        """As in SB3, but the state of another kind of optimiser, such as A2C's, is left out."""
+        optimizer = self.policy.optimizer
+        own_state = optimizer.state_dict()
+        super().set_parameters(load_path_or_dict, exact_match, device)
+        if not optimizer.defaults.keys() <= optimizer.param_groups[0].keys():
+            optimizer.load_state_dict(own_state)
+            warnings.warn(
+                f"The saved optimiser is no {type(optimizer).__name__}, so its state is left out", stacklevel=2
+            )
+
     def __getstate__(self) -> dict[str, Any]:
         """For ``deepcopy`` and ``pickle``: what holds views of this model's arrays is rebuilt on demand."""
         return {key: value for key, value in vars(self).items() if key not in ("_cached_actor", "_collector")}
@@ -270,11 +283,15 @@ class BaseReinforce(OnPolicyAlgorithm):
         """As in SB3. Keyword arguments override the saved ones, and are checked as the constructor checks them."""
         header = read_header(path, cls.ALGORITHM)
         refuse_unknown(cls.__name__, kwargs, [*cls.argument_names(), "num_timesteps"])
+        for name in kwargs.keys() & {"use_sde", "normalize_observations", "use_rms_prop", "rms_prop_eps"}:
+            if (kwargs[name] or None) != (header[name] or None):
+                raise ValueError(f"{name} is built into the saved weights and optimiser, so it stays {header[name]}")
         for given, other in ("n_steps", "n_episodes"), ("n_episodes", "n_steps"):
             if kwargs.get(given) is not None:
                 kwargs.setdefault(other, None)
         model = super().load(path, env, device, custom_objects, print_system_info, force_reset, **kwargs)
-        if "baseline" not in kwargs and header.get("baseline") is not None and vars(model)["baseline"] is None:
+        replaced = "baseline" in kwargs or "baseline" in (custom_objects or {})
+        if not replaced and header.get("baseline") is not None and vars(model)["baseline"] is None:
             raise ValueError(f"The baseline in {path} could not be restored. Import its class, or pass baseline=...")
         return model
 

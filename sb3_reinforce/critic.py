@@ -26,14 +26,17 @@ class Critic:
 
     def __init__(self, policy: Any, make_optimizer: Callable[[list[dict[str, Any]]], th.optim.Optimizer]) -> None:
         self.parameters = _critic_only(policy)
+        self.layers = policy.value_net, policy.mlp_extractor
         own = set(self.parameters)
         self.head = own & set(policy.value_net.parameters())
         groups = [[p for p in self.parameters if (p in self.head) == in_head] for in_head in (True, False)]
         self.optimizer = make_optimizer([{"params": group} for group in groups])
         self.modules = [m for m in policy.modules() if (inside := set(m.parameters())) and inside <= own]
         self.scale = 0.0
+
+    def start_at_zero(self, policy: Any) -> None:
+        """A random V would drown small rewards in noise."""
         if isinstance(policy.value_net, th.nn.Linear):
-            # A random V would drown small rewards in noise.
             for parameter in self.head:
                 th.nn.init.zeros_(parameter)
 
@@ -66,15 +69,16 @@ class Critic:
         for module in modal:
             module.train()
         size = MINIBATCH // 16 if networks.costly else MINIBATCH
-        for _ in range(n_steps):
+        parameters = [parameter for parameter in self.parameters if parameter.requires_grad]
+        for _ in range(n_steps if parameters else 0):
             rows = batch.sample_rows(size, rng)
             values = networks.values(take(batch.observations, rows))
             errors = (values.detach() - networks.tensor(batch.returns[rows])) / scale
-            gradients = th.autograd.grad(values, self.parameters, errors * (2 / len(rows) / scale))
-            for parameter, gradient in zip(self.parameters, gradients, strict=True):
+            gradients = th.autograd.grad(values, parameters, errors * (2 / len(rows) / scale))
+            for parameter, gradient in zip(parameters, gradients, strict=True):
                 parameter.grad = gradient * scale if parameter in self.head else gradient
             if max_grad_norm is not None:
-                th.nn.utils.clip_grad_norm_(self.parameters, max_grad_norm)
+                th.nn.utils.clip_grad_norm_(parameters, max_grad_norm)
             self.optimizer.step()
         for parameter in self.parameters:
             parameter.grad = None

@@ -46,6 +46,7 @@ class Reinforce(EpisodicAlgorithm):
     ) -> None:
         self.baseline = baseline
         self._baseline: Baseline | None = None
+        self._default_n_episodes: int | None = None
         super().__init__(policy, env, learning_rate, **kwargs)
 
     def _estimate(self, batch: EpisodeBuffer) -> None:
@@ -112,6 +113,6 @@ class Reinforce(EpisodicAlgorithm):
                     "baseline='leave_one_out' needs n_episodes of 2 or more, and no n_steps: under n_steps an "
                     "episode's length decides which other episodes exist, which would bias it"
                 )
-            if self.n_episodes is None:
-                self.n_episodes = max(8, self.n_envs)
+            if self.n_episodes in (None, self._default_n_episodes):  # after `load`, there may be more envs
+                self.n_episodes = self._default_n_episodes = max(8, self.n_envs)
         super()._check_arguments()

@@ -75,6 +75,8 @@ class ReinforceWithBaseline(Reinforce):
         n_steps = self.n_value_steps
         if n_steps is None:
             n_steps = int(np.clip(len(batch) // 1024, self.MIN_VALUE_STEPS, 32))
+        if self.critic.layers != (self.policy.value_net, self.policy.mlp_extractor):  # the user has swapped one
+            self.critic = Critic(self.policy, self._make_value_optimizer)
         self.critic.fit(self._actor.networks, batch, self._rng, rate, n_steps, self.max_grad_norm)
         self.logger.record("train/value_loss", float(np.mean((batch.returns - batch.values) ** 2)))
         self.logger.record("train/explained_variance", explained_variance(batch.values, batch.returns))
@@ -84,6 +86,7 @@ class ReinforceWithBaseline(Reinforce):
         if self.value_learning_rate is None:
             self.value_learning_rate = self.VALUE_LEARNING_RATE * self._width_factor()
         self.critic = Critic(self.policy, self._make_value_optimizer)
+        self.critic.start_at_zero(self.policy)
 
     def _make_value_optimizer(self, groups: list[dict[str, Any]]) -> th.optim.Optimizer:
         return th.optim.Adam(groups, fused=True)

@@ -226,3 +226,16 @@ def test_resuming_after_a_stop(algorithm, how, early_resets):
     assert (model.num_timesteps, model._n_updates) == (12, 1)
     assert_whole(train_for(model, 30, reset_num_timesteps=False), {5})
     assert {episode["l"] for episode in model.ep_info_buffer} == {5}
+
+
+def test_a_limit_that_is_raised_later():
+    env = gym.wrappers.TimeLimit(Scripted([1], terminates=False), 10)
+    model = Reinforce("MlpPolicy", env, n_episodes=1).learn(1)
+    env._max_episode_steps = 50
+    assert len(model.learn(1).rollout_buffer) == 50
+
+
+def test_edited_rewards_stay_out_of_the_statistics():
+    model = Reinforce("MlpPolicy", vec(lambda: Scripted([1, 2])))
+    model.learn(1, Hook(lambda hook: hook.locals["rewards"].fill(0)))
+    assert {episode["r"] for episode in model.ep_info_buffer} == {3}

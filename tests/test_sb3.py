@@ -229,3 +229,29 @@ def test_unsupported_spaces_name_their_wrapper(observation_space, action_space, 
         Reinforce("MlpPolicy", env)
     if wrapper == "FlattenObservation":
         assert Reinforce("MlpPolicy", gym.wrappers.FlattenObservation(env)).learn(1)._n_updates == 1
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8])
+def test_learning_under_vec_normalize_far_from_zero(dtype):
+    class Threshold(Spaces):
+        def reset(self, **kwargs):
+            self.obs = super().reset(**kwargs)[0]
+            return self.obs, {}
+
+        def step(self, action):
+            return self.obs, float(action == (self.obs[0] >= 25)), True, False, {}
+
+    env = vec_env.VecNormalize(vec(lambda: Threshold(spaces.Box(20, 29, (1,), dtype), spaces.Discrete(2))))
+    model = ReinforceWithBaseline("MlpPolicy", env, seed=0).learn(4000)
+    assert np.mean([episode["r"] for episode in model.ep_info_buffer]) > 0.9
+    assert model.rollout_buffer.observations.min() < -1
+
+
+def test_freezing_and_replacing_the_critic(critic_algorithm):
+    model = critic_algorithm("MlpPolicy", "CartPole-v1", n_steps=20, seed=0)
+    hidden = model.policy.mlp_extractor.value_net.requires_grad_(False)
+    before = hidden[0].weight.clone()
+    assert model.learn(40).policy.value_net.weight.any() and th.equal(hidden[0].weight, before)
+    model.policy.value_net = th.nn.Linear(64, 1)
+    before = model.policy.value_net.weight.clone()
+    assert not th.equal(model.learn(1).policy.value_net.weight, before)

@@ -126,3 +126,20 @@ def test_format_1_opens(algorithm):
     else:
         assert model.critic.optimizer.state and model.critic.scale == pytest.approx(expected["state"])
     assert model.learn(50, reset_num_timesteps=False).num_timesteps > expected["num_timesteps"]
+
+
+def test_what_load_can_and_cannot_change():
+    Reinforce("MlpPolicy", "CartPole-v1", baseline="leave_one_out").learn(1).save("model")
+    assert len(Reinforce.load("model", make_vec_env("CartPole-v1", 12)).learn(1).rollout_buffer.truncated) == 12
+    assert Reinforce.load("model", custom_objects={"baseline": None}, use_rms_prop=False).baseline is None
+    for name in ("use_rms_prop", "normalize_observations"):
+        with pytest.raises(ValueError, match=name):
+            Reinforce.load("model", **{name: True})
+
+
+def test_starting_from_a2cs_weights(algorithm):
+    (a2c := A2C("MlpPolicy", "CartPole-v1").learn(10)).save("a2c")
+    model = algorithm("MlpPolicy", "CartPole-v1")
+    with pytest.warns(UserWarning, match="left out"):
+        model.set_parameters("a2c", exact_match=False)
+    assert np.array_equal(weights(model), weights(a2c)) and model.learn(1)._n_updates == 1

@@ -47,6 +47,8 @@ def make_env(spec: EnvSpec, env_kwargs: dict[str, Any]) -> gym.Env:
             if name not in known and repr(name) in str(error):
                 raise unknown(f"{spec.id} argument", name, known) from error
         raise
+    except (LookupError, AssertionError) as error:
+        raise ValueError(f"{spec.id} refused the arguments {env_kwargs}: {error!r}") from error
 
 
 def solved_threshold(env: gym.Env) -> float | None:

@@ -69,7 +69,7 @@ def plan(
             model = build(name, settings, spec, env_kwargs, None, batched)
             check_normalize(model)
             model.env.close()  # type: ignore[union-attr]
-        except (ValueError, TypeError, AssertionError, NotImplementedError) as error:
+        except Exception as error:
             raise ValueError(f"{label}: {error}") from error
     if steps is None:
         steps = int(preset("natural", spec.id).get("n_timesteps", DEFAULT_STEPS)) if tuned else DEFAULT_STEPS

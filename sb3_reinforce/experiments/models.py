@@ -72,6 +72,8 @@ def build(
     n_envs, normalize = kwargs.pop("n_envs", 1), kwargs.pop("normalize", False)
     if not isinstance(n_envs, int) or n_envs < 1:
         raise ValueError(f"n_envs must be a whole number of 1 or more, not {n_envs!r}")
+    if not isinstance(normalize, bool):
+        raise ValueError(f"normalize must be True or False, not {normalize!r}")
     check_values(kwargs)
 
     env: Any

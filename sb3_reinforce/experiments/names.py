@@ -25,7 +25,10 @@ WORDS = {"true": True, "false": False, "none": None}
 def unknown(kind: str, name: str, known: Iterable[str]) -> ValueError:
     by_case = {candidate.lower(): candidate for candidate in known}
     nearest = get_close_matches(name.lower(), by_case, n=1, cutoff=0)
-    return ValueError(f"Unknown {kind} {name!r}." + (f" The nearest is {by_case[nearest[0]]!r}." if nearest else ""))
+    hint = f" The nearest is {by_case[nearest[0]]!r}." if nearest else ""
+    if len(by_case) <= 40 and not get_close_matches(name.lower(), by_case):
+        hint += f" All of them: {', '.join(sorted(by_case.values()))}."
+    return ValueError(f"Unknown {kind} {name!r}.{hint}")
 
 
 def parse_algorithm(text: str) -> tuple[str, dict[str, Any]]:

@@ -23,7 +23,13 @@ from sb3_reinforce.rollout.infos import truncations
 from sb3_reinforce.rollout.lean_step import lean_stepping
 from sb3_reinforce.rollout.observations import copier, first_invalid, take
 from sb3_reinforce.rollout.tape import Tape
-from sb3_reinforce.rollout.vec_envs import UseCounter, can_reset_early, declared_time_limit, resets_on_next_step
+from sb3_reinforce.rollout.vec_envs import (
+    UseCounter,
+    can_reset_early,
+    declared_time_limit,
+    delivered_space,
+    resets_on_next_step,
+)
 
 DEFAULT_MAX_EPISODE_STEPS = 10_000
 
@@ -33,7 +39,8 @@ class Collector:
 
     def __init__(self, env: VecEnv) -> None:
         self.env = env
-        self.copy = copier(env.observation_space)
+        self.space = delivered_space(env)
+        self.copy = copier(self.space)
         self.default_cap = declared_time_limit(env) or DEFAULT_MAX_EPISODE_STEPS
         self.can_reset, self.next_step_mode = can_reset_early(env), resets_on_next_step(env)
         self.log = EpisodeLog(env)
@@ -68,10 +75,10 @@ class Collector:
         if self.can_reset and not (self.fresh | self.restarting).all():
             self._reset(model)
 
-        tape = Tape(self.env.observation_space, self.env.num_envs, model.num_timesteps)
+        tape = Tape(self.space, self.env.num_envs, model.num_timesteps)
         self.log.clear()
         with lean_stepping(self.env):
-            finished = self._play(model, actor, tape, plan, cap or self.default_cap, callback)
+            finished = self._play(model, actor, tape, plan, cap, callback)
         self._uses_when_left = self._uses()
         if finished:
             cells = tape.unload(buffer, actor.dtype)
@@ -80,12 +87,19 @@ class Collector:
         return finished
 
     def _play(
-        self, model: BaseAlgorithm, actor: Actor, tape: Tape, plan: BatchPlan, cap: int, callback: BaseCallback | None
+        self,
+        model: BaseAlgorithm,
+        actor: Actor,
+        tape: Tape,
+        plan: BatchPlan,
+        own_cap: int | None,
+        callback: BaseCallback | None,
     ) -> bool:
         env, n_envs, copy, normalizer = self.env, self.env.num_envs, self.copy, self.log.normalizer
         counted = np.zeros(n_envs, bool)  # inside an episode that counts
         began = np.zeros(n_envs, int)
-        t, deadline, at_boundary = 0, cap, True
+        deadline = cap = own_cap or self.default_cap
+        t, at_boundary = 0, True
         obs = model._last_obs = copy(model._last_obs)
         while True:
             if at_boundary:
@@ -109,6 +123,8 @@ class Collector:
             clipped_actions = actor.for_env(actions)
             new_obs, rewards, dones, infos = env.step(clipped_actions)
             model.num_timesteps += n_envs
+            if normalizer is not None or callback is not None:  # the log wants the rewards before either edits them
+                tape.raw_rewards.write(np.ascontiguousarray(normalizer.old_reward if normalizer else rewards, float))
 
             go_on = True
             if callback is not None:
@@ -121,8 +137,6 @@ class Collector:
             tape.actions.write(actions)
             tape.rewards.write(np.ascontiguousarray(rewards, float))
             tape.counted.write(counted)
-            if normalizer is not None:
-                tape.raw_rewards.write(np.ascontiguousarray(normalizer.old_reward, float))
             obs = model._last_obs = copy(new_obs)
             model._last_episode_starts = dones
 
@@ -137,6 +151,8 @@ class Collector:
             t += 1
             if t >= deadline:
                 playing = ~(self.fresh | self.restarting) & (counted | (not self.can_reset))
+                if own_cap is None and (playing & (t - began >= cap)).any():  # a curriculum may have raised the limit
+                    cap = self.default_cap = max(cap, declared_time_limit(env) or 0)
                 self._cut(tape, t - 1, playing & (t - began >= cap), counted, obs, cap)
                 began[t - began >= cap] = t
                 deadline = began.min() + cap

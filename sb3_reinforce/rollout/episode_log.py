@@ -38,7 +38,7 @@ class EpisodeLog:
             # The last episodes to finish are the longest, so a window too small for them all gets a fair sample.
             episodes = rng.choice(len(lengths), min(room, len(lengths)), replace=False)
         episodes = episodes[-room:]
-        raw = buffer.rewards if self.normalizer is None else np.frombuffer(tape.raw_rewards.getbuffer())[cells]
+        raw = np.frombuffer(tape.raw_rewards.getbuffer())[cells] if tape.raw_rewards.tell() else buffer.rewards
         seconds = round((time.time_ns() - model.start_time) / 1e9, 6)
         for end, length in zip(last_rows[episodes].tolist(), lengths[episodes].tolist(), strict=True):
             cell = cells.item(end)

@@ -4,6 +4,7 @@ SB3's standard action distributions as "add noise to the network's output, then 
 The noise does not depend on the output, so it can be drawn in blocks, and greedy actions are those with no noise.
 """
 
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
@@ -11,26 +12,34 @@ from scipy import special
 from stable_baselines3.common import distributions
 
 
-class Categorical:
-    """The Gumbel-max trick: the largest of logits plus Gumbel noise is a sample from their softmax."""
-
-    dtype: np.dtype = np.dtype(np.int64)
-
+class Sampler(ABC):
     def __init__(self, policy: Any) -> None:
         self.policy = policy
 
+    @abstractmethod
     def noise(self, uniform: np.ndarray) -> np.ndarray:
-        return -np.log(-np.log(uniform))
+        """The noise, from numbers that are uniform between 0 and 1."""
 
     def perturb(self, outputs: np.ndarray, noise: np.ndarray) -> np.ndarray:
         return outputs + noise
 
+    @abstractmethod
     def decide(self, outputs: np.ndarray) -> np.ndarray:
-        return outputs.argmax(1)
+        """One action per row."""
 
     def outputs(self, distribution: Any) -> np.ndarray:
         """The network's output, read back from a torch distribution."""
         return distribution.logits.cpu().numpy()
+
+
+class Categorical(Sampler):
+    """The Gumbel-max trick: the largest of logits plus Gumbel noise is a sample from their softmax."""
+
+    def noise(self, uniform: np.ndarray) -> np.ndarray:
+        return -np.log(-np.log(uniform))
+
+    def decide(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs.argmax(1)
 
 
 class MultiCategorical(Categorical):
@@ -39,7 +48,7 @@ class MultiCategorical(Categorical):
         self.slices = [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
 
     def decide(self, outputs: np.ndarray) -> np.ndarray:
-        actions = np.empty((len(outputs), len(self.slices)), self.dtype)
+        actions = np.empty((len(outputs), len(self.slices)), np.int64)
         for index, columns in enumerate(self.slices):
             actions[:, index] = outputs[:, columns].argmax(1)
         return actions
@@ -48,19 +57,15 @@ class MultiCategorical(Categorical):
         return np.concatenate([part.logits.cpu().numpy() for part in distribution], axis=1)
 
 
-class Bernoulli(Categorical):
-    dtype = np.dtype(np.float32)
-
+class Bernoulli(Sampler):
     def noise(self, uniform: np.ndarray) -> np.ndarray:
         return special.logit(uniform)
 
     def decide(self, outputs: np.ndarray) -> np.ndarray:
-        return (outputs > 0).astype(self.dtype)
+        return (outputs > 0).astype(np.float32)
 
 
-class Gaussian(Categorical):
-    dtype = np.dtype(np.float32)
-
+class Gaussian(Sampler):
     def noise(self, uniform: np.ndarray) -> np.ndarray:
         return special.ndtri(uniform)
 
@@ -70,13 +75,13 @@ class Gaussian(Categorical):
         return outputs + std * noise
 
     def decide(self, outputs: np.ndarray) -> np.ndarray:
-        return outputs.astype(self.dtype, copy=False).reshape(-1, *self.policy.action_space.shape)
+        return outputs.astype(np.float32, copy=False).reshape(-1, *self.policy.action_space.shape)
 
     def outputs(self, distribution: Any) -> np.ndarray:
         return distribution.loc.cpu().numpy()
 
 
-SAMPLERS: dict[type, type[Categorical]] = {
+SAMPLERS: dict[type, type[Sampler]] = {
     distributions.CategoricalDistribution: Categorical,
     distributions.MultiCategoricalDistribution: MultiCategorical,
     distributions.BernoulliDistribution: Bernoulli,

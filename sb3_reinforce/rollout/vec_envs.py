@@ -5,10 +5,20 @@ from functools import update_wrapper
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
 from stable_baselines3.common.atari_wrappers import EpisodicLifeEnv
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecFrameStack, VecMonitor, is_vecenv_wrapped
+from stable_baselines3.common.vec_env import (
+    DummyVecEnv,
+    VecEnv,
+    VecFrameStack,
+    VecMonitor,
+    is_vecenv_wrapped,
+    unwrap_vec_normalize,
+)
 
+from sb3_reinforce.rollout.observations import parts
 from sb3_reinforce.rollout.vector_env import VectorEnvAdapter
 
 
@@ -36,6 +46,15 @@ def _is_wrapped(env: VecEnv, wrapper: type[gym.Wrapper]) -> bool:
 
 def is_monitored(env: VecEnv) -> bool:
     return is_vecenv_wrapped(env, VecMonitor) or _is_wrapped(env, Monitor)
+
+
+def delivered_space(env: VecEnv) -> spaces.Space:
+    """The observation space with the dtypes that really arrive: ``VecNormalize`` turns integers into floats."""
+    normalizer, by_key = unwrap_vec_normalize(env), parts(env.observation_space)
+    if normalizer is not None and normalizer.norm_obs:
+        for key in by_key.keys() & (normalizer.norm_obs_keys or [None]):
+            by_key[key] = spaces.Box(-np.inf, np.inf, by_key[key].shape, np.float32)
+    return by_key[None] if None in by_key else spaces.Dict(list(by_key.items()))  # type: ignore[arg-type]
 
 
 def can_reset_early(env: VecEnv) -> bool:
