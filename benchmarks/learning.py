@@ -1,4 +1,4 @@
-"""What the three algorithms learn at their default settings. About ten minutes on two cores."""
+"""What the three algorithms learn at their default settings. About six minutes on two cores."""
 
 from functools import partial
 
@@ -37,10 +37,7 @@ SPARSE = {"goal_reward": 1, "obstacle_reward": 0, "step_reward": 0}
 TASKS = {
     "Slippery 6 × 6": partial(gym.make, "reinforce_envs:GridWorld-v0", layout=SLIPPERY, slip=0.2, **SPARSE),
     "Maze 10 × 10": partial(gym.make, "reinforce_envs:GridWorld-v0", layout=MAZE, **SPARSE),
-    **{
-        name: partial(gym.make, name)
-        for name in ("FrozenLake-v1", "CartPole-v1", "Acrobot-v1", "MountainCarContinuous-v0", "Pendulum-v1")
-    },
+    **{name: partial(gym.make, name) for name in ("CartPole-v1", "Acrobot-v1", "MountainCarContinuous-v0")},
 }
 
 
@@ -81,7 +78,7 @@ def default_score(algorithm, make, seed):
 
 if __name__ == "__main__":
     rows = [["Measure, over 20 seeds", "Result"]]
-    for algorithm in ALGORITHMS:
+    for algorithm in ALGORITHMS[:2]:
         solved = sum(np.isclose(over_seeds(partial(gridworld, algorithm), 20), 8))
         rows.append([f"GridWorld, {algorithm.__name__}: greedy return 8", f"{solved} of 20"])
     episodes, lowest = np.transpose(over_seeds(cartpole_with_baseline, 20))
@@ -89,16 +86,16 @@ if __name__ == "__main__":
     rows.append(["  20-episode mean never under 400 again", f"{sum(lowest >= 400)} of 20"])
     rows.append(["CartPole, plain, 1,000 episodes: median score", f"{np.median(over_seeds(cartpole_plain, 20)):.0f}"])
     for algorithm in ALGORITHMS[:2]:
-        unused = max(over_seeds(partial(sixteen_cartpoles, algorithm), 20))
-        rows.append([f"16 CartPoles, {algorithm.__name__}: largest unused share", f"{unused:.0%}"])
+        unused = max(over_seeds(partial(sixteen_cartpoles, algorithm), 6))
+        rows.append([f"16 CartPoles, {algorithm.__name__}: most unused, of 6 seeds", f"{unused:.0%}"])
     show(rows)
 
-    rows = [["Median (worst) greedy return of 10 seeds", *(algorithm.__name__ for algorithm in ALGORITHMS)]]
+    rows = [["Median (worst) greedy return", *(algorithm.__name__ for algorithm in ALGORITHMS)]]
     for name, make in TASKS.items():
         best = optimal_policy(make()).expected_return if hasattr(make().unwrapped, "P") else None
-        rows.append([name + (f" (best {best:.2f})" if best else "")])
+        rows.append([name + (f" (best {best:.2f}), 10 seeds" if best else ", 4 seeds")])
         for algorithm in ALGORITHMS:
-            scores = np.array(over_seeds(partial(default_score, algorithm, make), 10))
+            scores = np.array(over_seeds(partial(default_score, algorithm, make), 10 if best else 4))
             digits, near = (2, f", {sum(scores >= 0.8 * best)} at 80%") if best else (0, "")
             rows[-1].append(f"{np.median(scores):.{digits}f} ({scores.min():.{digits}f}){near}")
     show(rows)

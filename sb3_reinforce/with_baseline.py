@@ -31,6 +31,8 @@ class ReinforceWithBaseline(Reinforce):
     :param kwargs: The arguments that all three algorithms share: see :class:`~sb3_reinforce.base.BaseReinforce`
     """
 
+    critic: Critic
+
     ALGORITHM = "ReinforceWithBaseline"
     LEARNING_RATE, MIN_STEPS, MIN_EPISODES = 2e-3, 64, 1
     VALUE_LEARNING_RATE, MIN_VALUE_STEPS = 1e-2, 2

@@ -52,7 +52,7 @@ def delivered_space(env: VecEnv) -> spaces.Space:
     """The observation space with the dtypes that really arrive: ``VecNormalize`` turns integers into floats."""
     normalizer, by_key = unwrap_vec_normalize(env), parts(env.observation_space)
     if normalizer is not None and normalizer.norm_obs:
-        for key in by_key.keys() & (normalizer.norm_obs_keys or [None]):
+        for key in by_key.keys() & {None, *(normalizer.norm_obs_keys or [])}:
             by_key[key] = spaces.Box(-np.inf, np.inf, by_key[key].shape, np.float32)
     return by_key[None] if None in by_key else spaces.Dict(list(by_key.items()))  # type: ignore[arg-type]
 

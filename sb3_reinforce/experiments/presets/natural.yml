@@ -24,19 +24,18 @@ MountainCarContinuous-v0:
 MountainCar-v0:
   policy: MlpPolicy
   n_timesteps: 600000
-  n_steps: 2000
+  n_envs: 4
+  n_steps: 500
+  gamma: 0.995
   target_kl: lin_0.03
   n_value_steps: 40
-  bootstrap_truncated: false
-  normalize_observations: true
 
 Acrobot-v1:
   policy: MlpPolicy
   n_timesteps: 200000
-  n_steps: 400
-  target_kl: lin_0.005
-  n_value_steps: 10
-  normalize_observations: true
+  n_steps: 300
+  target_kl: lin_0.004
+  n_value_steps: 5
 
 LunarLander-v3:
   policy: MlpPolicy
