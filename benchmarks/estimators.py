@@ -1,4 +1,4 @@
-"""The bias and variance of each estimator, for an untrained policy on the gridworld. About a minute."""
+"""The bias and variance of each estimator, for an untrained policy on the gridworld. About two minutes."""
 
 import gymnasium as gym
 
