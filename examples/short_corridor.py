@@ -48,7 +48,7 @@ for power, baseline in (-12, None), (-13, None), (-14, None), (-9, Scalar):
     runs = np.array([returns(power, baseline, seed) for seed in range(args.seeds)])
     spans = [(start, end) for start, end in [(90, 110), (190, 210), (900, 1000)] if end <= args.episodes]
     print(f"{label:28}", *(f"episodes {a + 1}-{b}: {iqm(runs[:, a:b].mean(axis=1)):.1f} " for a, b in spans))
-    plt.plot(np.arange(args.episodes) + 1, runs.mean(axis=0), linewidth=0.8, label=label)
-plt.gca().set(xlabel="Episode", ylabel=f"Mean return of {args.seeds} runs", ylim=(-90, -5))
+    plt.plot(np.arange(args.episodes) + 1, iqm(runs), linewidth=0.8, label=label)
+plt.gca().set(xlabel="Episode", ylabel=f"IQM return of {args.seeds} runs", ylim=(-90, -5))
 plt.legend()
 plt.savefig("short_corridor.png")

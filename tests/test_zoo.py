@@ -39,7 +39,7 @@ def test_optimize_and_reuse_a_trial(name):
     (report,) = Path("logs", name).glob("*.csv")
     assert report.read_text().count("COMPLETE") == 2
     zoo(f"{common} --trial-id 1")
-    assert "n_steps" in Path(f"logs/{name}/GridWorld-v0_1/GridWorld-v0/config.yml").read_text()
+    assert "n_steps" in Path(f"logs/{name}/GridWorld-v0_2/GridWorld-v0/config.yml").read_text()
 
 
 @pytest.mark.parametrize("name", ["a2c", "ppo"])
