@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from sb3_reinforce import Reinforce
 from sb3_reinforce.experiments.report import table
-from sb3_reinforce.experiments.workers import ONE_THREAD
+from sb3_reinforce.workers.pool import ONE_THREAD
 
 if not os.environ.get("BENCHMARK_DEFAULT_THREADS"):
     os.environ.update(ONE_THREAD)

@@ -21,7 +21,7 @@ from common import show, trained_steps_per_second
 from reinforce_envs import optimal_policy, policy_value
 from sb3_reinforce import NaturalReinforce, Reinforce, ReinforceWithBaseline
 from sb3_reinforce.experiments import compare
-from sb3_reinforce.experiments.workers import ONE_THREAD
+from sb3_reinforce.workers.pool import ONE_THREAD
 
 ALGORITHMS = (Reinforce, ReinforceWithBaseline, NaturalReinforce)
 VECTOR, TWO = spaces.Box(-1, 1, (8,)), spaces.Discrete(2)

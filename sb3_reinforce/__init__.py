@@ -11,11 +11,26 @@ if TYPE_CHECKING:
     from sb3_reinforce.natural import NaturalReinforce
     from sb3_reinforce.reinforce import Reinforce
     from sb3_reinforce.with_baseline import ReinforceWithBaseline
+    from sb3_reinforce.workers.env import EpisodeWorkers
 
-__all__ = ["NaturalReinforce", "PointerPolicy", "Reinforce", "ReinforceWithBaseline", "StopTrainingOnMeanReward"]
+__all__ = [
+    "EpisodeWorkers",
+    "NaturalReinforce",
+    "PointerPolicy",
+    "Reinforce",
+    "ReinforceWithBaseline",
+    "StopTrainingOnMeanReward",
+]
 
 # Loaded on first use, so that `sb3-reinforce --help` does not wait for torch.
-_MODULES = dict(zip(__all__, ["natural", "agents.pointer", "reinforce", "with_baseline", "callbacks"], strict=True))
+_MODULES = {
+    "EpisodeWorkers": "workers.env",
+    "NaturalReinforce": "natural",
+    "PointerPolicy": "agents.pointer",
+    "Reinforce": "reinforce",
+    "ReinforceWithBaseline": "with_baseline",
+    "StopTrainingOnMeanReward": "callbacks",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -33,11 +33,9 @@ from sb3_reinforce.compat.callbacks import CallbackLocals, following_edits, refu
 from sb3_reinforce.compat.threads import few_threads
 from sb3_reinforce.observations import MASK_KEY, Observations
 from sb3_reinforce.rollout import EpisodeBuffer, VectorEnvAdapter
-from sb3_reinforce.rollout.collector import Collector, source_for
-from sb3_reinforce.rollout.groups import Groups
+from sb3_reinforce.rollout.collector import Collector, source_class
 from sb3_reinforce.rollout.normalizer import Normalizer
-from sb3_reinforce.rollout.plan import BatchPlan
-from sb3_reinforce.rollout.planner import Planner, check_episodes_per_env, count_groups, warn_of_few_updates
+from sb3_reinforce.rollout.planner import Planner, check_n_episodes, warn_of_few_updates
 from sb3_reinforce.rollout.source import Source
 
 Model = TypeVar("Model", bound="BaseReinforce")
@@ -203,8 +201,12 @@ class BaseReinforce(OnPolicyAlgorithm):
             callback = self._init_callback(CallbackList([callback, *bar]), progress_bar=not bar)
 
         callback.on_training_start(CallbackLocals(locals(), iteration=0), globals())
-        with few_threads(torch_too=self.agent.is_small), th.enable_grad():  # which Ctrl-C could otherwise leave off
-            self._run(callback, log_interval)
+        try:
+            with few_threads(torch_too=self.agent.is_small), th.enable_grad():  # which Ctrl-C could otherwise leave off
+                self._run(callback, log_interval)
+        except BaseException:
+            self._source_for(self.env).abandon()
+            raise
         self._source_for(self.env).watch.changed_at_all()
         callback.on_training_end()
         return self
@@ -252,7 +254,7 @@ class BaseReinforce(OnPolicyAlgorithm):
         source.use_masks(self.uses_masks)
         source.limits.choose(self.max_episode_steps)
         listening = type(callback) is not ConvertCallback or callback.callback is not None
-        plan = self._plan(env, n_rollout_steps or self.n_steps)
+        plan = self._planner.plan(self, n_rollout_steps or self.n_steps)
         Collector(self, source, self.agent, callback if listening else None).collect(plan, rollout_buffer)
         self._episodes_seen = int(source.limits.longest), source.limits.has_cut
         if len(rollout_buffer):
@@ -266,21 +268,6 @@ class BaseReinforce(OnPolicyAlgorithm):
 
     def compute_advantages(self, batch: EpisodeBuffer) -> None:
         raise NotImplementedError
-
-    def _plan(self, env: VecEnv, n_steps: int | None) -> BatchPlan | Groups:
-        n_envs, n_episodes = env.num_envs, self.n_episodes
-        episodes_left = max((self._total_episodes or 0) - self._episode_num, 0) or None
-        if (greedy := getattr(self._baseline, "needs_greedy", False)) or self.group_size:
-            size = self.group_size or 1
-            return Groups.draw(count_groups(n_episodes, size, env), size, greedy, n_envs, self._rng)
-        if n_episodes is None and getattr(self._baseline, "needs_other_episodes", False):
-            n_episodes = max(defaults.OTHER_EPISODES, n_envs)
-        if n_steps is not None:
-            return BatchPlan(n_envs, n_steps * n_envs, episodes_left, n_steps)
-        if n_episodes is not None:
-            check_episodes_per_env(n_episodes, env)
-            return BatchPlan(n_envs, n_episodes, n_episodes, turn=self._episode_num)
-        return self._planner.plan(self.num_timesteps, self._total_timesteps, episodes_left, turn=self._episode_num)
 
     def _progress(self) -> float:
         done, total = self.num_timesteps, self._total_timesteps
@@ -323,12 +310,10 @@ class BaseReinforce(OnPolicyAlgorithm):
         if self._source is None or self._source.env is not env:
             self._look_for_masks()
             seen = self._episodes_seen if self._source is None else (0, False)  # only `load` has no source yet
-            self._source = source_for(env)
+            self._source = source_class(env)(env)
             self._source.limits.longest, self._source.limits.has_cut = seen
             recurrent = policy_setup.is_recurrent(self.policy_class)
-            self._planner = Planner(
-                defaults.with_memory(self.DEFAULTS) if recurrent else self.DEFAULTS, env, self._source.space
-            )
+            self._planner = Planner(defaults.with_memory(self.DEFAULTS) if recurrent else self.DEFAULTS, self._source)
         return self._source
 
     @contextmanager
@@ -432,7 +417,8 @@ class BaseReinforce(OnPolicyAlgorithm):
             policy_setup.choose_optimizer(policy, bool(self.use_rms_prop or self.rms_prop_eps), self.rms_prop_eps)
         if self.learning_rate is None:
             widest = policy_setup.widest_layer(policy)
-            n_envs = 1 if policy_setup.is_recurrent(self.policy_class) else self.n_envs  # longer steps wreck an LSTM
+            n_envs = self.n_envs if self.env is None else source_class(self.env).envs_together(self.env)
+            n_envs = 1 if policy_setup.is_recurrent(self.policy_class) else n_envs  # longer steps wreck an LSTM
             self.learning_rate = defaults.learning_rate(self.DEFAULTS.learning_rate, widest, n_envs)
             for group in self.policy.optimizer.param_groups:
                 group["lr"] = self.learning_rate
@@ -449,8 +435,7 @@ class BaseReinforce(OnPolicyAlgorithm):
         arguments.check_values(vars(self) | {"stats_window_size": self._stats_window_size})
         arguments.check_together(vars(self))
         if self.env is not None and not self.num_timesteps:
-            check_episodes_per_env(self.n_episodes, self.env)
-            count_groups(self.n_episodes if self.group_size else None, self.group_size or 1, self.env)
+            check_n_episodes(self.n_episodes, self.group_size, self.env)
 
     def _setup_learn(
         self,

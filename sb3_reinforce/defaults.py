@@ -142,6 +142,9 @@ FIRST_EPISODES = 16  # the most that waiting envs play before anything is known 
 GROWTH, GROWN_STEPS = 64, 400  # a batch grows with the steps done, as one part in the first, up to the second
 RARE_REWARDS, RARE_REWARD_STEPS = 64, 1024  # a batch waits for this many rewards, or this many steps
 PLAYED_PER_UNUSED, LOCKSTEP_STEPS = 6, (2**16, 2**19)
+# A run must not depend on the number of workers, so its defaults are those of this many envs that can wait.
+WORKER_ENVS = 16
+EPISODES_PER_WORKER = 4  # with fewer, workers spend much of a batch waiting for its longest episode
 BATCH_BYTES = 2**27  # of observations, at which no more episodes start
 
 
@@ -166,7 +169,7 @@ def batch_steps(defaults: Defaults, last: LastBatch | None, n_envs: int, steps_d
     return max(aims)
 
 
-def envs_together(last: LastBatch, budget: int, most_steps: float) -> float:
+def envs_playing(last: LastBatch, budget: int, most_steps: float) -> float:
     """Envs that play together share the cost of acting, so use as many as leave room for enough updates."""
     return min(max(budget, TIMESTEPS) / ROOM_FOR_UPDATES, most_steps) / last.mean_length
 
@@ -180,6 +183,7 @@ def envs_differ(episodes_by_env: np.ndarray) -> bool:
 # Episodes with no declared limit
 
 LONGEST_EPISODE, SHORTEST_PATIENCE = 10_000, 1000
+LONGEST_ON_WORKERS = 100_000  # they start every episode afresh, so they cannot play one in pieces
 PIECE_STEPS = 128  # about the horizon of the default γ, after which the critic stands in for the rest
 
 

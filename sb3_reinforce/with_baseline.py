@@ -96,4 +96,5 @@ class ReinforceWithBaseline(Reinforce):
         return ["policy", "policy.optimizer", "critic", "critic.optimizer"], []
 
     def _excluded_save_params(self) -> list[str]:
-        return super()._excluded_save_params() + ["_baseline"] * (self._baseline is self.critic)
+        excluded = super()._excluded_save_params()
+        return [*excluded, "_baseline"] if self._baseline is self.critic else excluded

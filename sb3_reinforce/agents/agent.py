@@ -77,9 +77,13 @@ class Agent:
     def follow_weights(self) -> None:
         """Notice if one of the policy's tensors has been replaced."""
 
+    def use_rng(self, rng: np.random.Generator) -> None:
+        """Draw from this generator alone from now on."""
+        self.rng = rng
+
     def begin_rollout(self, n_envs: int, greedy: bool = False) -> None:
         self.follow_weights()
-        self._n_envs, self._n_rounds, self._greedy = n_envs, 0, greedy
+        self._n_envs, self._n_rounds, self.greedy = n_envs, 0, greedy
         self._log_probs: list[np.ndarray] = []
 
     def begin_episodes(self, envs: np.ndarray) -> None:
@@ -93,7 +97,7 @@ class Agent:
             self.policy.reset_noise(len(envs))
         try:
             tensor = self.on_device(observations)
-            actions, _, log_prob = self.policy(tensor, deterministic=True) if self._greedy else self.policy(tensor)
+            actions, _, log_prob = self.policy(tensor, deterministic=True) if self.greedy else self.policy(tensor)
         except (ValueError, RuntimeError) as error:
             if "found invalid values" in str(error) or "`nan`" in str(error):  # from torch's checks, or its sampler
                 raise NotANumber(0) from error

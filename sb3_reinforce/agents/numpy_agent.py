@@ -71,7 +71,7 @@ class SdeAgent(NumpyAgent):
         latent = self._actor.latent(observations)
         matrices = self.policy.action_dist.exploration_matrices.numpy(force=True)[envs]  # type: ignore[attr-defined]
         actions = without_nan(
-            self._actor.last_layer(latent) + (0 if self._greedy else (latent[:, None] @ matrices)[:, 0])
+            self._actor.last_layer(latent) + (0 if self.greedy else (latent[:, None] @ matrices)[:, 0])
         )
         actions = np.tanh(actions) if self.policy.squash_output else actions
         return self._remember(latent, actions.reshape(-1, *self.space.shape))  # type: ignore[misc]

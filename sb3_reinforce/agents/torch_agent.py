@@ -17,6 +17,7 @@ from sb3_reinforce.observations import WHOLE, Observations, by_key, n_rows
 
 FORBIDDEN_32 = np.array(FORBIDDEN, np.float32)
 BLOCK = 16_384  # noise is drawn, and log-probabilities are worked out, for about this many outputs at a time
+FIRST_BLOCK = 256  # a worker's generator lasts for one episode, which may be short
 POLICY_METHODS = (
     *("__call__", "forward", "extract_features", "_get_action_dist_from_latent", "get_distribution"),
     *("evaluate_actions", "predict_values", "predict", "_predict", "obs_to_tensor"),
@@ -47,11 +48,15 @@ class TorchAgent(Agent):
         super().__init__(policy, rng, sde_sample_freq)
         if type(policy.action_dist) in HEADS:
             self.head = HEADS[type(policy.action_dist)](policy)
-        self._noise, self._noise_used = np.empty((0, 0), np.float32), 0
+        self.use_rng(rng)
 
     @classmethod
     def suits(cls, policy: ActorCriticPolicy) -> bool:
         return is_standard(policy) and type(policy.action_dist) in HEADS
+
+    def use_rng(self, rng: np.random.Generator) -> None:
+        super().use_rng(rng)
+        self._noise, self._noise_used = np.empty((0, 0), np.float32), 0
 
     def begin_rollout(self, n_envs: int, greedy: bool = False) -> None:
         super().begin_rollout(n_envs, greedy)
@@ -66,11 +71,12 @@ class TorchAgent(Agent):
 
     def _act(self, observations: Observations, envs: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
         outputs = self._allowed_outputs(observations, masks)
-        if self._greedy:
+        if self.greedy:
             return self._remember(outputs, self.head.decide(outputs))
         start, self._noise_used = self._noise_used, self._noise_used + len(outputs)
         if self._noise_used > len(self._noise):
-            shape = max(BLOCK // outputs.shape[1], len(outputs)), outputs.shape[1]
+            n_numbers = min(max(4 * self._noise.size, FIRST_BLOCK), BLOCK)
+            shape = max(n_numbers // outputs.shape[1], len(outputs)), outputs.shape[1]
             self._noise = self.head.noise(self.rng.random(shape)).astype(np.float32)
             start, self._noise_used = 0, len(outputs)
         actions = self.head.decide(self.head.perturb(outputs, self._noise[start : self._noise_used]))

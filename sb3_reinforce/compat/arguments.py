@@ -46,6 +46,7 @@ RULES: dict[str, Rule] = {
     "n_steps": _or_none(_whole(1)),
     "n_episodes": _or_none(_whole(1)),
     "group_size": _or_none(_whole(2)),
+    "n_workers": _or_none(_whole(1)),
     "use_masking": _or_none(FLAG),
     "n_value_steps": _or_none(_whole(0)),
     "max_episode_steps": _or_none(_whole(1)),

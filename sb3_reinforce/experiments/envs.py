@@ -13,12 +13,9 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from sb3_reinforce.experiments.masking import MaskKeeper, offers_masks
 from sb3_reinforce.experiments.names import Settings, import_for, unknown
+from sb3_reinforce.extras import missing_extra
 
 Wrapper = tuple[Callable[..., gym.Env], Settings]  # what to call on an env, and its other arguments
-
-
-def missing_extra(what: str, extra: str) -> ImportError:
-    return ImportError(f'{what} needs an optional extra. In the sb3-reinforce folder, run: pip install ".[{extra}]"')
 
 
 def find_spec(env_id: str) -> EnvSpec:

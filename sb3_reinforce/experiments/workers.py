@@ -1,9 +1,6 @@
 """Calling a function on many jobs at once, on local cores or on a Dask cluster."""
 
-import os
 import queue
-import threading
-import time
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Generic, TypeVar
@@ -11,14 +8,12 @@ from typing import Generic, TypeVar
 import cloudpickle
 import loky
 
-from sb3_reinforce.experiments.envs import missing_extra
+from sb3_reinforce.workers.pool import connect, new_process
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 # Each job with what it returned or raised, as they finish. Closing the generator stops the rest.
 Finished = Generator[tuple[Job, Result | Exception], None, None]
-
-ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 
 
 class _Sealed(Generic[Job, Result]):
@@ -36,25 +31,15 @@ class _Sealed(Generic[Job, Result]):
         return cloudpickle.loads(self.pickled)(job)
 
 
-def _die_with(parent: int) -> None:
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
-
-
 def on_local_cores(
     function: Callable[[Job], Result], jobs: Sequence[Job], n_workers: int | None
 ) -> Finished[Job, Result]:
-    """Each worker is a pool of one process, because a process that crashes takes its whole pool with it."""
     n_workers, sealed = min(n_workers or loky.cpu_count(), len(jobs)), _Sealed(function)
     pools: list[loky.ProcessPoolExecutor] = []
     idle: queue.SimpleQueue[loky.ProcessPoolExecutor] = queue.SimpleQueue()
 
     def add_pool() -> None:
-        pools.append(loky.ProcessPoolExecutor(1, initializer=_die_with, initargs=(os.getpid(),), env=ONE_THREAD))
+        pools.append(new_process())
         idle.put(pools[-1])
 
     def work(job: Job) -> tuple[Job, Result | Exception]:
@@ -82,14 +67,11 @@ def on_local_cores(
 
 def on_cluster(function: Callable[[Job], Result], jobs: Sequence[Job], address: str) -> Finished[Job, Result]:
     """Dask gives the jobs of a worker that dies to another."""
-    try:
-        import distributed
-    except ImportError as error:
-        raise missing_extra("--cluster", "dask") from error
+    with connect(address) as client:
+        from distributed import as_completed  # which `connect` has found to be installed
 
-    with distributed.Client(address.strip(), set_as_default=False, timeout=15) as client:
         futures = dict(zip(client.map(_Sealed(function), jobs, pure=False), jobs, strict=True))
-        for future in distributed.as_completed(list(futures), loop=client.loop):
+        for future in as_completed(list(futures), loop=client.loop):
             try:
                 result = future.result()
             except Exception as error:

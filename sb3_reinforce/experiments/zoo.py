@@ -9,9 +9,10 @@ from pkgutil import resolve_name
 from typing import Any
 from unittest.mock import patch
 
-from sb3_reinforce.experiments.envs import find_spec, make_env, missing_extra
+from sb3_reinforce.experiments.envs import find_spec, make_env
 from sb3_reinforce.experiments.models import PRESETS, interpret
 from sb3_reinforce.experiments.names import ALGORITHMS
+from sb3_reinforce.extras import missing_extra
 
 NAMES = ("reinforce", "baseline", "natural")
 

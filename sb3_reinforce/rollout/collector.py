@@ -18,12 +18,18 @@ from sb3_reinforce.rollout.plan import BatchPlan
 from sb3_reinforce.rollout.source import Source
 from sb3_reinforce.rollout.tape import Tape
 from sb3_reinforce.rollout.waiting import WaitingSource
+from sb3_reinforce.workers.env import EpisodeWorkers
+from sb3_reinforce.workers.source import WorkerSource
+
+Played = tuple[Tape, np.ndarray]  # the tape, and its row for each of the buffer's
 
 
-def source_for(env: VecEnv) -> Source:
+def source_class(env: VecEnv) -> type[Source]:
+    if isinstance(env.unwrapped, EpisodeWorkers):
+        return WorkerSource
     if WaitingSource.suits(env):
-        return WaitingSource(env)
-    return NextStepSource(env) if getattr(env.unwrapped, "next_step_mode", False) else LockstepSource(env)
+        return WaitingSource
+    return NextStepSource if getattr(env.unwrapped, "next_step_mode", False) else LockstepSource
 
 
 class Collector:
@@ -32,7 +38,7 @@ class Collector:
     def __init__(self, model: BaseAlgorithm, source: Source, agent: Agent, callback: BaseCallback | None) -> None:
         self._model, self._source, self._agent, self._first_step = model, source, agent, model.num_timesteps
         self._reporter = None if callback is None else StepReporter(callback, agent, source.env)
-        self._greedy = False
+        self._waves: list[np.ndarray] = []
         self._starts: list[Observations] = []
 
     def collect(self, plan: BatchPlan | Groups, buffer: EpisodeBuffer) -> None:
@@ -44,52 +50,51 @@ class Collector:
             model.logger.record_mean("rollout/truncated_fraction", buffer.truncated.sum() / len(buffer.truncated))
             model.logger.record("time/episodes", model._episode_num)
 
-    def _play(self, plans: list[BatchPlan], buffer: EpisodeBuffer) -> tuple[Tape, np.ndarray] | None:
-        """Play one plan after another into the buffer. Return the tape, and its row for each of the buffer's."""
+    def _play(self, plans: list[BatchPlan], buffer: EpisodeBuffer, greedy: bool = False) -> Played | None:
+        """Play one plan after another into the buffer."""
         model, source, agent = self._model, self._source, self._agent
-        tape, on_step = (
-            Tape(source.space, source.n_envs, model.num_timesteps),
-            self._on_step if self._reporter else None,
-        )
-        agent.begin_rollout(source.n_envs, self._greedy)
+        tape = Tape(source.space, source.n_envs, model.num_timesteps)
+        agent.begin_rollout(source.n_envs, greedy)
         try:
-            for plan in plans:
-                if not source.play(agent, plan, tape, on_step) or not (source.go_on or plan is plans[-1]):
-                    return None
-                if plan.seeds is not None:
-                    self._starts.append(source.starts)
+            if not source.play(agent, plans, tape, self._on_step if self._reporter else None):
+                return None
         finally:
             model.num_timesteps = max(model.num_timesteps, tape.first_step + tape.n_rows)
         model._last_obs = source.observations()
         buffer.divisor = sum(plan.divisor for plan in plans)
-        return tape, tape.unload(buffer, agent.dtype, agent.acted_log_probs())
+        return tape, tape.unload(buffer, agent.dtype)
 
-    def _play_groups(self, groups: Groups, buffer: EpisodeBuffer) -> tuple[Tape, np.ndarray] | None:
+    def _play_groups(self, groups: Groups, buffer: EpisodeBuffer) -> Played | None:
         if (wrapper := self._source.normalizer) and wrapper.norm_reward and wrapper.training:
             raise ValueError(
                 "VecNormalize would give the episodes of a group different scales of reward. Pass norm_reward=False: "
                 "these algorithms do not depend on that scale."
             )
-        n_envs, greedy = self._source.n_envs, EpisodeBuffer(buffer.observation_space, buffer.action_space)
-        all_waves: list[np.ndarray] = []
-        played = None
-        for target, size in [(greedy, 1)] * groups.with_greedy + [(buffer, groups.size)]:
-            self._greedy, waves = target is greedy, list(groups.waves(n_envs, size))
-            plans = [BatchPlan(n_envs, len(wave), len(wave), seeds=groups.seeds[wave]) for wave in waves]
-            if (all_waves and not self._source.go_on) or (played := self._play(plans, target)) is None:
-                return None
-            target.episode_groups = group_of_each_episode(waves)
-            target.episode_seeds = groups.seeds[target.episode_groups]
-            all_waves += waves
-        check_starts(all_waves, self._starts)
-        buffer.greedy = greedy if groups.with_greedy else None
+        greedy = EpisodeBuffer(buffer.observation_space, buffer.action_space) if groups.with_greedy else None
+        if greedy is not None and not (self._play_waves(groups, greedy, greedy=True) and self._source.go_on):
+            return None
+        if played := self._play_waves(groups, buffer, greedy=False):
+            check_starts(self._waves, self._starts)
+            buffer.greedy = greedy
+        return played
+
+    def _play_waves(self, groups: Groups, buffer: EpisodeBuffer, greedy: bool) -> Played | None:
+        """Each group's sampled episodes, or else its greedy one."""
+        n_envs = self._source.n_envs
+        waves = list(groups.waves(n_envs, 1 if greedy else groups.size))
+        plans = [BatchPlan(n_envs, len(wave), len(wave), seeds=groups.seeds[wave]) for wave in waves]
+        if played := self._play(plans, buffer, greedy):
+            buffer.episode_groups = group_of_each_episode(waves)
+            buffer.episode_seeds = groups.seeds[buffer.episode_groups]
+            self._waves += waves
+            self._starts += self._source.starts
         return played
 
     def _on_step(self, observations: Observations, step: dict[str, Any], n_played: int) -> bool:
         assert self._reporter is not None
         model, shown = self._model, step
         model.num_timesteps, model._last_obs = model.num_timesteps + n_played, observations
-        if self._greedy:  # these steps enter no gradient
+        if self._agent.greedy:  # these steps enter no gradient
             shown = step | dict.fromkeys(["counted", "ended"], np.zeros(self._source.n_envs, bool))
         go_on = self._reporter.report(observations, shown, n_played)
         model._last_episode_starts, step["rewards"] = step["dones"], shown["rewards"]

@@ -22,7 +22,7 @@ class EpisodeLimits:
         self.ages, self.deadlines = np.zeros(env.num_envs, int), np.zeros(env.num_envs, int)
         self.in_pieces = np.zeros(env.num_envs, bool)  # the envs that have played on after a cut
         self.longest = 0  # of the episodes that the env ended itself, or that it declared
-        self.has_cut = self._warned = False
+        self.has_cut = self.has_warned = False
 
     def choose(self, max_episode_steps: int | None) -> None:
         if self.chosen != (max_episode_steps or 0):
@@ -47,16 +47,20 @@ class EpisodeLimits:
             if age < self.patience:
                 self.deadlines[env] = self.patience
                 return False
-        if not (self._warned or (self.has_cut and not self.chosen)):
-            self._warned = True
-            what = f"was cut at max_episode_steps={age}" if self.chosen else f"has not ended after {age} steps"
-            then = "counts as truncated" if self.chosen else "is trained on in pieces, each logged as an episode"
-            advice = "To set the limit yourself, wrap the env in gymnasium.wrappers.TimeLimit."
-            warnings.warn(f"An episode {what} and {then}. {advice}", stacklevel=2)
+        if self.chosen or not self.has_cut:
+            self.warn_of_cut(age)
         self.in_pieces[env] = not self.chosen
         self.has_cut |= not self.chosen
         self.deadlines[env] = age + (self.chosen or defaults.PIECE_STEPS)
         return True
+
+    def warn_of_cut(self, age: int) -> None:
+        if not self.has_warned:
+            self.has_warned = True
+            what = f"was cut at max_episode_steps={age}" if self.chosen else f"has not ended after {age} steps"
+            then = "counts as truncated" if self.chosen else "is trained on in pieces, each logged as an episode"
+            advice = "To set the limit yourself, wrap the env in gymnasium.wrappers.TimeLimit."
+            warnings.warn(f"An episode {what} and {then}. {advice}", stacklevel=2)
 
     def never_ends(self) -> ValueError:
         return ValueError(

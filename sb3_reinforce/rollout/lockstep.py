@@ -14,14 +14,17 @@ from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecMonitor, 
 from sb3_reinforce.observations import MASK_KEY, Observations, by_key, copied, take
 from sb3_reinforce.rollout.infos import Info, final_observations, masks_in, reported_statistics, truncations
 from sb3_reinforce.rollout.probes import batched_masks, can_reset_early
-from sb3_reinforce.rollout.source import OnStep, Source
+from sb3_reinforce.rollout.source import OnStep
+from sb3_reinforce.rollout.stepping import SteppingSource
 from sb3_reinforce.rollout.tape import TERMINATED, TRUNCATED
 from sb3_reinforce.rollout.vector_env import VectorEnvAdapter
 from sb3_reinforce.rollout.watch import SHARED_ENV
 
 
-class LockstepSource(Source):
+class LockstepSource(SteppingSource):
     """For any ``VecEnv``."""
+
+    can_wait = False
 
     def __init__(self, env: VecEnv) -> None:
         super().__init__(env)
@@ -127,7 +130,7 @@ class LockstepSource(Source):
         if not self.starting.all():
             raise ValueError("An AsyncVectorEnv needs shared_memory=True or same-step mode to start from a given seed")
         raw = self.normalizer.get_original_obs() if self.normalizer else self.observations()
-        self.starts = take(raw, self._all)
+        self.starts.append(take(raw, self._all))
 
     def _ask_for_masks(self, envs: np.ndarray) -> object:
         method = batched_masks(self.env)

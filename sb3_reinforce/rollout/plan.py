@@ -30,7 +30,7 @@ class BatchPlan:
         turn: int = 0,
         seeds: np.ndarray | None = None,
     ) -> None:
-        self.divisor, self.seeds = divisor, seeds
+        self.divisor, self.n_episodes, self.n_steps, self.seeds = divisor, n_episodes, n_steps, seeds
         self._last_round = n_steps or math.inf
         self._quota = ((n_episodes or UNLIMITED) + (turn - 1 - np.arange(n_envs)) % n_envs) // n_envs
         self._left = self._quota.copy()

@@ -2,41 +2,65 @@
 
 import math
 import warnings
+from typing import TYPE_CHECKING
 
 import numpy as np
-from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_reinforce import defaults
 from sb3_reinforce.observations import by_key, zeros
 from sb3_reinforce.rollout.buffer import EpisodeBuffer
+from sb3_reinforce.rollout.collector import source_class
+from sb3_reinforce.rollout.groups import Groups
 from sb3_reinforce.rollout.plan import BatchPlan
-from sb3_reinforce.rollout.waiting import WaitingSource
+from sb3_reinforce.rollout.source import Source
+
+if TYPE_CHECKING:
+    from sb3_reinforce.base import BaseReinforce
 
 
-def check_episodes_per_env(n_episodes: int | None, env: VecEnv) -> None:
-    if n_episodes is not None and n_episodes < env.num_envs and not WaitingSource.suits(env):
-        raise ValueError(f"These envs cannot wait, so n_episodes must be {env.num_envs} or more: one for each")
-
-
-def count_groups(n_episodes: int | None, size: int, env: VecEnv) -> int:
-    """Envs in lockstep take one seed for all, so each of them plays whole groups of its own."""
-    n_envs, can_wait = env.num_envs, WaitingSource.suits(env)
-    if n_episodes is None:
-        return max(defaults.GROUPS, n_envs // size) if can_wait else n_envs * math.ceil(defaults.GROUPS / n_envs)
-    if n_episodes % (unit := size if can_wait else size * n_envs):
+def check_n_episodes(n_episodes: int | None, group_size: int | None, env: VecEnv) -> None:
+    """Envs in lockstep all play. They take one seed for all, so each of them plays whole groups of its own."""
+    n_playing = 1 if source_class(env).can_wait else env.num_envs
+    if n_episodes is not None and n_episodes < n_playing:
+        raise ValueError(f"These envs cannot wait, so n_episodes must be {n_playing} or more: one for each")
+    if n_episodes is not None and group_size and n_episodes % (unit := group_size * n_playing):
         raise ValueError(f"n_episodes must be a multiple of {unit}, so that every group is whole, not {n_episodes}")
-    return n_episodes // size
 
 
 class Planner:
-    """Sizes the default batches of one env."""
+    """Plans the batches of one source."""
 
-    def __init__(self, algorithm: defaults.Defaults, env: VecEnv, space: spaces.Space) -> None:
-        self._algorithm, self._n_envs, self._can_wait = algorithm, env.num_envs, WaitingSource.suits(env)
-        self._most_steps = defaults.BATCH_BYTES / sum(array.nbytes for array in by_key(zeros(space, 1)).values())
+    def __init__(self, algorithm: defaults.Defaults, source: Source) -> None:
+        self._algorithm, self._env, self._n_envs = algorithm, source.env, source.n_envs
+        self._can_wait, self._together = source.can_wait, source.envs_together(source.env)
+        row_bytes = sum(array.nbytes for array in by_key(zeros(source.space, 1)).values())
+        self._most_steps = defaults.BATCH_BYTES / row_bytes
         self._last: defaults.LastBatch | None = None
-        self._episodes_by_env, self._envs_differ = np.zeros(env.num_envs, int), False
+        self._episodes_by_env, self._envs_differ = np.zeros(self._n_envs, int), False
+
+    def plan(self, model: "BaseReinforce", n_steps: int | None) -> BatchPlan | Groups:
+        n_envs, n_episodes, turn = self._n_envs, model.n_episodes, model._episode_num
+        episodes_left = max((model._total_episodes or 0) - model._episode_num, 0) or None
+        if (greedy := getattr(model._baseline, "needs_greedy", False)) or model.group_size:
+            size = model.group_size or 1
+            return Groups.draw(self._count_groups(n_episodes, size), size, greedy, n_envs, model._rng)
+        if n_episodes is None and getattr(model._baseline, "needs_other_episodes", False):
+            n_episodes = max(defaults.OTHER_EPISODES, self._together)
+        if n_steps is not None:
+            return BatchPlan(n_envs, n_steps * n_envs, episodes_left, n_steps)
+        if n_episodes is not None:
+            check_n_episodes(n_episodes, None, self._env)
+            return BatchPlan(n_envs, n_episodes, n_episodes, turn=turn)
+        return self._default_plan(model.num_timesteps, model._total_timesteps, episodes_left, turn)
+
+    def _count_groups(self, n_episodes: int | None, size: int) -> int:
+        if n_episodes is not None:
+            check_n_episodes(n_episodes, size, self._env)
+            return n_episodes // size
+        if self._can_wait:
+            return max(defaults.GROUPS, self._together // size)
+        return self._n_envs * math.ceil(defaults.GROUPS / self._n_envs)
 
     def note(self, batch: EpisodeBuffer, n_played: int) -> None:
         n_rewards = np.count_nonzero(batch.rewards)
@@ -47,17 +71,17 @@ class Planner:
         n_unused = 0 if self._envs_differ else n_played - len(batch)  # a larger batch would then waste no less
         self._last = defaults.LastBatch(len(batch) / len(batch.episode_envs), steps_per_reward, n_unused)
 
-    def plan(self, steps_done: int, budget: int, episodes_left: int | None, turn: int) -> BatchPlan:
-        n_envs, last = self._n_envs, self._last
+    def _default_plan(self, steps_done: int, budget: int, episodes_left: int | None, turn: int) -> BatchPlan:
+        n_envs, together, last = self._n_envs, self._together, self._last
         aim = steps = min(defaults.batch_steps(self._algorithm, last, n_envs, steps_done, budget), self._most_steps)
         if episodes_left is None and steps_done < budget:
             steps = min(aim, max(budget - steps_done, self._algorithm.min_steps))
 
         # In a span of time, an env with short episodes starts more of them, and would count for more.
-        if last is not None and n_envs > 1 and (self._can_wait or self._envs_differ):
-            together = defaults.envs_together(last, budget, self._most_steps) if self._can_wait else n_envs
-            n_episodes = math.ceil(max(steps / last.mean_length, min(together, n_envs)))
-            n_episodes = n_episodes if n_episodes < n_envs else round(n_episodes / n_envs) * n_envs
+        if last is not None and together > 1 and (self._can_wait or self._envs_differ):
+            playing = defaults.envs_playing(last, budget, self._most_steps) if self._can_wait else together
+            n_episodes = math.ceil(max(steps / last.mean_length, min(playing, together)))
+            n_episodes = n_episodes if n_episodes < together else round(n_episodes / together) * together
             divisor = n_episodes * last.mean_length  # in either plan, about the number of steps
             return BatchPlan(n_envs, divisor, min(n_episodes, episodes_left or n_episodes), turn=turn)
         if self._can_wait and n_envs > defaults.FIRST_EPISODES:

@@ -51,6 +51,8 @@ class Tape:
         self.final_observations = ObservationTape(self.space)  # one for each TRUNCATED row
         self.infos: dict[int, dict[str, Any]] = {}  # by row: what the env reported about an episode that ended there
         self.masks: Any = BytesIO()  # one for each row, if there are any
+        self.log_probs = np.empty(0)  # one for each row, once the rollout is complete
+        self.seeds: list[int] = []  # of each episode's reset, where the source itself chose them
         self._observations = ObservationTape(self.space)
         streams: list[Any] = [BytesIO() for _ in range(5)]
         self._envs, self._actions, self._rewards, self._raw_rewards, self._endings = streams
@@ -82,7 +84,7 @@ class Tape:
     def error(self, problem: str, env: int, row: int) -> ValueError:
         return ValueError(f"The {problem} in env {env} at step {self.first_step + row + 1}")
 
-    def unload(self, buffer: EpisodeBuffer, action_dtype: type, log_probs: np.ndarray) -> np.ndarray:
+    def unload(self, buffer: EpisodeBuffer, action_dtype: type) -> np.ndarray:
         """Fill the buffer, env after env, and return the tape's row for each of the buffer's."""
         envs, endings = np.frombuffer(self._envs.getbuffer(), int), np.frombuffer(self._endings.getbuffer(), np.int8)
         counted = envs < self.n_envs
@@ -108,10 +110,10 @@ class Tape:
         buffer.actions = np.frombuffer(self._actions.getbuffer(), action_dtype).reshape(len(envs), -1).take(rows, 0)
         buffer.episode_lengths, buffer.episode_envs, buffer.truncated = lengths, envs[ends], truncated
         buffer.timesteps = np.arange(len(rows)) - np.repeat(last_steps + 1 - lengths, lengths)
-        buffer.episode_groups, buffer.episode_seeds = np.arange(len(ends)), np.full(len(ends), -1)
+        buffer.episode_groups, buffer.episode_seeds = np.arange(len(ends)), np.array(self.seeds or [-1] * len(ends))
         if self.masks.tell():
             buffer.action_masks = np.frombuffer(self.masks.getbuffer(), bool).reshape(len(envs), -1).take(rows, 0)
-        buffer.log_probs, buffer.rewards = log_probs[rows], rewards
+        buffer.log_probs, buffer.rewards = self.log_probs[rows], rewards
         return rows
 
     def raw_rewards(self) -> np.ndarray:

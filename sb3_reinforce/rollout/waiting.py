@@ -14,13 +14,16 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize, 
 from sb3_reinforce.observations import Observations, by_key, copied, take
 from sb3_reinforce.rollout.infos import Info, copied_info, masks_in, statistics
 from sb3_reinforce.rollout.moments import take_in
-from sb3_reinforce.rollout.source import OnStep, Source
+from sb3_reinforce.rollout.source import OnStep
+from sb3_reinforce.rollout.stepping import SteppingSource
 from sb3_reinforce.rollout.tape import TERMINATED, TRUNCATED
 from sb3_reinforce.rollout.vector_env import layers
 from sb3_reinforce.rollout.watch import SHARED_ENV
 
 
-class WaitingSource(Source):
+class WaitingSource(SteppingSource):
+    can_wait = True
+
     @staticmethod
     def suits(env: VecEnv) -> bool:
         """Two of SB3's wrappers treat each env on its own, so we can do their work. Others need all envs in step."""
@@ -47,7 +50,7 @@ class WaitingSource(Source):
         if self.plan.seeds is not None:
             for env, seed in enumerate(self.plan.seeds.tolist()):
                 self._reset_one(env, ended_itself=False, seed=seed)
-            self.starts = take(self._raw, self._all[: len(self.plan.seeds)])
+            self.starts.append(take(self._raw, self._all[: len(self.plan.seeds)]))
         playing, n_rounds = self._admit(np.ones(self.n_envs, bool), 0), 0
         envs = playing.nonzero()[0]
         while len(envs) and self.go_on:
