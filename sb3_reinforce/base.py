@@ -14,7 +14,7 @@ from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 from sb3_contrib import RecurrentPPO
 from stable_baselines3 import A2C
-from stable_baselines3.common.callbacks import BaseCallback, CallbackList, ConvertCallback
+from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.save_util import load_from_zip_file
@@ -29,7 +29,7 @@ from sb3_reinforce.agents.pointer import PointerPolicy, spaces_for_other_items
 from sb3_reinforce.baselines import Baseline
 from sb3_reinforce.callbacks import EpisodeProgressBar
 from sb3_reinforce.compat import arguments, storage
-from sb3_reinforce.compat.callbacks import CallbackLocals, following_edits, refuse_shared_env
+from sb3_reinforce.compat.callbacks import CallbackLocals, following_edits, hears_steps, refuse_shared_env
 from sb3_reinforce.compat.threads import few_threads
 from sb3_reinforce.observations import MASK_KEY, Observations
 from sb3_reinforce.rollout import EpisodeBuffer, VectorEnvAdapter
@@ -253,7 +253,7 @@ class BaseReinforce(OnPolicyAlgorithm):
         source.in_order &= self._last_obs is not None  # which is how SB3 asks for a reset
         source.use_masks(self.uses_masks)
         source.limits.choose(self.max_episode_steps)
-        listening = type(callback) is not ConvertCallback or callback.callback is not None
+        listening = hears_steps(callback)
         plan = self._planner.plan(self, n_rollout_steps or self.n_steps)
         Collector(self, source, self.agent, callback if listening else None).collect(plan, rollout_buffer)
         self._episodes_seen = int(source.limits.longest), source.limits.has_cut
@@ -264,7 +264,7 @@ class BaseReinforce(OnPolicyAlgorithm):
                 self.compute_advantages(rollout_buffer)
             with following_edits(rollout_buffer, self.compute_advantages) if listening else nullcontext():
                 callback.on_rollout_end()
-        return source.go_on
+        return source.go_on if listening else callback.on_step()
 
     def compute_advantages(self, batch: EpisodeBuffer) -> None:
         raise NotImplementedError
@@ -325,7 +325,7 @@ class BaseReinforce(OnPolicyAlgorithm):
             with np.errstate(under="ignore"):
                 yield
         finally:
-            self._is_updating = False
+            self._is_updating, batch.features = False, None  # which the step has made stale
         self._entropy = float(self.logger.name_to_value["train/entropy"])
         self._first_entropy = self._first_entropy if self._n_updates else self._entropy
         self._n_updates += 1

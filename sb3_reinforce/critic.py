@@ -6,7 +6,6 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.utils import FloatSchedule, explained_variance
 
-from sb3_reinforce import defaults
 from sb3_reinforce.losses import value_loss
 from sb3_reinforce.rollout import EpisodeBuffer
 
@@ -55,7 +54,7 @@ class Critic:
         trained = [parameter for parameter in self.head + self.body if parameter.requires_grad]
         with agent.training(batch, self._own_modules):  # a shared BatchNorm in training mode would move π
             for _ in range(n_steps if trained else 0):
-                rows = agent.sample(batch, defaults.CRITIC_SAMPLE)[0]
+                rows = agent.value_sample(batch)
                 value_loss(agent.values(batch, rows), agent.tensor(batch.returns[rows]), scale).backward(inputs=trained)
                 for parameter in self.head:
                     if parameter.grad is not None:

@@ -145,6 +145,7 @@ PLAYED_PER_UNUSED, LOCKSTEP_STEPS = 6, (2**16, 2**19)
 # A run must not depend on the number of workers, so its defaults are those of this many envs that can wait.
 WORKER_ENVS = 16
 EPISODES_PER_WORKER = 4  # with fewer, workers spend much of a batch waiting for its longest episode
+ENOUGH_ROWS, ENOUGH_EPISODES = 2**14, 64  # for a gradient that more data would hardly improve
 BATCH_BYTES = 2**27  # of observations, at which no more episodes start
 
 
@@ -167,6 +168,19 @@ def batch_steps(defaults: Defaults, last: LastBatch | None, n_envs: int, steps_d
         most = min(max(budget / PLAYED_PER_UNUSED, LOCKSTEP_STEPS[0]), LOCKSTEP_STEPS[1])
         aims.append(min((PLAYED_PER_UNUSED - 1) * last.n_unused - n_envs * last.mean_length, most))
     return max(aims)
+
+
+def gradient_share(advantages: np.ndarray, n_episodes: int) -> float:
+    """
+    A thousand envs in lockstep bring far more steps than one update can use. A random share of them gives the same
+    gradient on average. Keep enough where the signal is in a few steps of each episode, or in a few episodes.
+    """
+    if n_episodes <= ENOUGH_EPISODES or len(advantages) <= ENOUGH_ROWS or not advantages.any():
+        return 1.0
+    sizes = np.abs(advantages)
+    sizes /= sizes.max()
+    n_effective = sizes.sum() ** 2 / (sizes @ sizes)  # all rows if they weigh alike, and 1 if only one has any weight
+    return float(min(max(ENOUGH_ROWS / n_effective, ENOUGH_EPISODES / n_episodes), 1))
 
 
 def envs_playing(last: LastBatch, budget: int, most_steps: float) -> float:

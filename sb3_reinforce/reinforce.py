@@ -78,11 +78,12 @@ class Reinforce(BaseReinforce):
         if self.discount_gradient:
             advantages = self.gamma**batch.timesteps * advantages
 
-        agent, total = self.agent, 0.0
+        share = defaults.gradient_share(advantages, len(batch.episode_lengths)) if batch.may_sample else 1.0
+        agent, divisor, total = self.agent, share * batch.divisor, 0.0
         self.policy.optimizer.zero_grad()
         with agent.training(batch):
-            for rows in agent.parts(batch):  # the loss is a sum, so a large batch can go through a part at a time
-                loss = self.compute_loss(agent.evaluate(batch, rows), agent.tensor(advantages[rows]), batch.divisor)
+            for rows in agent.parts(batch, share):  # the loss is a sum, so it can be taken a part at a time
+                loss = self.compute_loss(agent.evaluate(batch, rows), agent.tensor(advantages[rows]), divisor)
                 loss.backward()
                 total += loss.item()
         self.logger.record("train/policy_loss", total)

@@ -133,7 +133,7 @@ def test_workers_play_the_policy_as_it_is_now(on_threads, make, policy, settings
     def cool(*_):
         model.policy.temperature = 0.5 ** len(errors)
 
-    model = Reinforce(policy, on_threads(make, 2), 0.02, n_episodes=4, seed=0, **settings)
+    model = Reinforce(policy, on_threads(make, 2), 0.005, n_episodes=4, seed=0, **settings)
     model.learn(callback=Hook(lambda _: True, compare), total_episodes=8)
     cool()
     model.learn(callback=Hook(lambda _: True, compare), total_episodes=8)

@@ -8,6 +8,7 @@ import numpy as np
 from stable_baselines3.common.policies import ActorCriticPolicy
 
 from sb3_reinforce.agents.agent import Agent, NotANumber
+from sb3_reinforce.agents.cnn import CnnAgent
 from sb3_reinforce.agents.distributions import Distribution
 from sb3_reinforce.agents.numpy_agent import NumpyAgent, SdeAgent
 from sb3_reinforce.agents.pointer import PointerAgent
@@ -16,12 +17,14 @@ from sb3_reinforce.agents.torch_agent import LogitsAgent, TorchAgent
 
 __all__ = ["Agent", "Distribution", "NotANumber", "NumpyAgent", "TorchAgent", "make_agent"]
 
+QUICKEST_FIRST = RecurrentAgent, SdeAgent, NumpyAgent, PointerAgent, CnnAgent, TorchAgent
+
 
 def make_agent(
     policy: ActorCriticPolicy, rng: np.random.Generator | None = None, sde_sample_freq: int = -1, masked: bool = False
 ) -> Agent:
     """The quickest agent that gives this policy's own answers, and that can apply masks if it must."""
-    for kind in RecurrentAgent, SdeAgent, NumpyAgent, PointerAgent, TorchAgent, LogitsAgent if masked else Agent:
+    for kind in *QUICKEST_FIRST, LogitsAgent if masked else Agent:
         if kind.suits(policy):
             return kind(policy, rng or np.random.default_rng(), sde_sample_freq)  # type: ignore[arg-type]
     raise ValueError(

@@ -1,5 +1,6 @@
 """The agent for any actor-critic policy, which it calls just as A2C does."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -13,12 +14,13 @@ from torch import nn
 
 from sb3_reinforce.agents.distributions import Distribution, Reported
 from sb3_reinforce.compat.threads import full_precision
-from sb3_reinforce.defaults import SampleSize
+from sb3_reinforce.defaults import CRITIC_SAMPLE, SampleSize
 from sb3_reinforce.observations import Observations, Rows, by_key, take, zeros
 from sb3_reinforce.rollout.buffer import EpisodeBuffer
 
 # A part's activations should fit in the CPU's cache, and its preprocessed observations in about 8 MB.
 PART_ROWS, PART_NUMBERS = 4096, 2**21
+GPU_PARTS = 16  # a GPU idles unless it gets this many at once
 
 State = tuple[np.ndarray, ...] | None  # a policy's memory, as SB3's `predict` passes it
 
@@ -56,7 +58,8 @@ class Agent:
         self._box = self.space if isinstance(self.space, spaces.Box) else None
         self.dtype = np.float32 if isinstance(self.space, spaces.Box | spaces.MultiBinary) else np.int64
         width = sum(get_flattened_obs_dim(space) for space in by_key(policy.observation_space).values())
-        self.part_rows = int(np.clip(PART_NUMBERS // width, 8, PART_ROWS))
+        n_rows = int(np.clip(PART_NUMBERS // width, 8, PART_ROWS))
+        self.part_rows = 2 ** int(math.log2(n_rows)) * (1 if self.device.type == "cpu" else GPU_PARTS)
         self._modules = [vars(module) for module in policy.modules()]
         self._structure, self._action_dist = self._describe(), policy.action_dist
 
@@ -113,6 +116,10 @@ class Agent:
         """log π(a|s) of every action since ``begin_rollout``, in order."""
         return np.concatenate(self._log_probs)
 
+    def acted_features(self) -> np.ndarray | None:
+        """The features behind those actions, if they spare the critic enough work to be worth keeping."""
+        return None
+
     def for_env(self, actions: np.ndarray) -> np.ndarray:
         """The env gets an action inside its box. The gradient needs the sample itself, so that is what is stored."""
         if self._box is None:
@@ -132,9 +139,16 @@ class Agent:
         """After ``predict``: the same again."""
         return state
 
-    def parts(self, batch: EpisodeBuffer) -> Sequence[Rows]:
-        """The batch's rows in parts, so that an update's memory does not grow with the batch."""
-        return self._split(len(batch))
+    def parts(self, batch: EpisodeBuffer, share: float = 1.0) -> Sequence[Rows]:
+        """
+        The batch's rows in parts, so that an update's memory does not grow with the batch.
+
+        :param share: Each row's chance to be among them
+        """
+        if share == 1:
+            return self._split(len(batch))
+        chosen = np.flatnonzero(self.rng.random(len(batch), np.float32) < share)
+        return [chosen[rows] for rows in self._split(len(chosen))]
 
     def sample(self, batch: EpisodeBuffer, size: SampleSize) -> Sequence[Rows]:
         """A random sample of the batch's rows, or all of a small batch, in parts."""
@@ -143,6 +157,10 @@ class Agent:
             return self.parts(batch)
         chosen = self.rng.choice(len(batch), min(n_rows, len(batch)), replace=False)
         return [chosen[rows] for rows in self._split(len(chosen))]
+
+    def value_sample(self, batch: EpisodeBuffer) -> Rows:
+        """The rows for one of the critic's steps."""
+        return self.sample(batch, CRITIC_SAMPLE)[0]
 
     def _split(self, n_rows: int) -> list[slice]:
         starts = range(0, n_rows - (n_rows > 1), self.part_rows)  # BatchNorm cannot train on one left-over row

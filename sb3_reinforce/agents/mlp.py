@@ -16,13 +16,13 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
 from torch import nn
 
+from sb3_reinforce.agents.kernels import is_large, quick_linear, quick_tanh
 from sb3_reinforce.agents.torch_agent import is_untouched
-from sb3_reinforce.observations import Observations
+from sb3_reinforce.observations import Observations, n_rows
 from sb3_reinforce.rollout.normalizer import Normalizer, NormalizingDictExtractor, NormalizingExtractor
 
 ArrayFunction = Callable[[Any], np.ndarray]
 MANY_ROWS = 512  # from here on, it pays to look for observations that repeat
-LARGE_PART = 2048  # and from here on, torch's products are quicker than NumPy's
 FLOAT32 = np.dtype(np.float32)
 
 ACTIVATIONS: dict[type, Callable[[Any], ArrayFunction]] = {
@@ -61,6 +61,7 @@ class Mlp:
     def __init__(self, policy: ActorCriticPolicy, extractor: nn.Module, hidden: nn.Sequential, last: nn.Module) -> None:
         self._extractor, self._activations = extractor, list(hidden)[1::2]
         self._linears: list[Any] = [*list(hidden)[::2], last]
+        self._widest = max(self._linears, key=lambda linear: linear.weight.numel())
         self._encode = _encoder(policy.observation_space, policy.normalize_images)
         self._is_ready = isinstance(policy.observation_space, spaces.Box) and len(policy.observation_space.shape) == 1
         # A one-hot vector times a matrix is one of its rows, which matters when there are thousands.
@@ -107,7 +108,7 @@ class Mlp:
     def __call__(self, observations: Observations) -> th.Tensor:
         """The outputs as a tensor, through torch if a gradient is wanted."""
         self.follow_weights()
-        if not th.is_grad_enabled() and len(observations) < LARGE_PART:
+        if not th.is_grad_enabled() and not is_large(n_rows(observations), self._widest):
             return th.from_numpy(self.outputs(observations))
         if len(observations) >= MANY_ROWS and (repeats := _repeats(observations)):
             return self(repeats[0]).index_select(0, th.from_numpy(repeats[1]))
@@ -119,18 +120,10 @@ class Mlp:
             if x is None:
                 x = linear.weight.index_select(1, th.as_tensor(observations).flatten().long()).T + linear.bias
             else:
-                x = _linear(x, linear)
-            x = _Tanh.apply(x) if type(activation) is nn.Tanh and len(x) > 64 else activation(x)
+                x = quick_linear(x, linear)
+            x = quick_tanh(x) if type(activation) is nn.Tanh else activation(x)
         assert x is not None
         return x
-
-
-def _linear(x: th.Tensor, layer: nn.Linear) -> th.Tensor:
-    """For many rows, as a 1 × 1 convolution of 16 images. Torch then uses oneDNN, which is quicker on AMD's CPUs."""
-    if len(x) < LARGE_PART or len(x) % 16:
-        return nn.functional.linear(x, layer.weight, layer.bias)
-    images = x.reshape(16, -1, 1, x.shape[1]).permute(0, 3, 1, 2)
-    return nn.functional.conv2d(images, layer.weight[:, :, None, None], layer.bias).permute(0, 2, 3, 1).flatten(0, 2)
 
 
 def _repeats(observations: Observations) -> tuple[np.ndarray, np.ndarray] | None:
@@ -143,20 +136,6 @@ def _repeats(observations: Observations) -> tuple[np.ndarray, np.ndarray] | None
     if 4 * len(distinct) > len(keys):
         return None
     return distinct.view(observations.dtype).reshape(-1, *observations.shape[1:]), distinct.searchsorted(keys)
-
-
-class _Tanh(th.autograd.Function):
-    """NumPy's tanh is several times faster than torch's on a CPU, where it would be the dearest part of an update."""
-
-    @staticmethod
-    def forward(ctx: Any, x: th.Tensor) -> th.Tensor:
-        y = th.from_numpy(np.tanh(x.detach().numpy()))
-        ctx.save_for_backward(y)
-        return y
-
-    @staticmethod
-    def backward(ctx: Any, gradient: th.Tensor) -> th.Tensor:
-        return th.ops.aten.tanh_backward.default(gradient, *ctx.saved_tensors)
 
 
 def _encoder(space: spaces.Space, normalize_images: bool) -> ArrayFunction:

@@ -193,12 +193,12 @@ class PointerAgent(TorchAgent):
     def n_options(self, observations: Observations) -> int:
         return by_key(observations)["items"].shape[1]
 
-    def parts(self, batch: EpisodeBuffer) -> Sequence[Rows]:
+    def parts(self, batch: EpisodeBuffer, share: float = 1.0) -> Sequence[Rows]:
         """Rows with about as many allowed items go together, so that each part is as narrow as it can be."""
         if batch.action_masks is None:
-            return super().parts(batch)
+            return super().parts(batch, share)
         order = batch.action_masks.sum(axis=1).argsort(kind="stable")
-        return [order[rows] for rows in super().parts(batch)]
+        return [order[rows] for rows in super().parts(batch, share)]
 
     def observations(self, batch: EpisodeBuffer) -> Observations:
         return by_key(batch.observations) | ({} if batch.action_masks is None else {MASK_KEY: batch.action_masks})

@@ -125,9 +125,10 @@ class RecurrentAgent(TorchAgent):
         self._memory[:] = th.stack(memory).cpu().numpy()
         return self._actor_head(latent[0]).cpu().numpy()
 
-    def parts(self, batch: EpisodeBuffer) -> Sequence[Rows]:
+    def parts(self, batch: EpisodeBuffer, share: float = 1.0) -> Sequence[Rows]:
         """Episodes of about the same length go together, so that few cells are padding."""
-        return self._pack(batch, batch.episode_lengths.argsort(kind="stable"))
+        order = batch.episode_lengths.argsort(kind="stable")
+        return self._pack(batch, order if share == 1 else order[self.rng.random(len(order)) < share])
 
     def sample(self, batch: EpisodeBuffer, size: SampleSize) -> Sequence[Rows]:
         order = self.rng.permutation(len(batch.episode_lengths))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch as th
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
-from stable_baselines3.common.torch_layers import MlpExtractor, NatureCNN
+from stable_baselines3.common.torch_layers import MlpExtractor
 from torch import nn
 
 from sb3_reinforce.agents.agent import Agent, without_nan
@@ -151,11 +151,10 @@ class TorchAgent(Agent):
 
     def _torch_outputs(self, observations: Observations, masks: np.ndarray | None) -> th.Tensor:
         """``(n, n_outputs)``: the logits or the means. A network may look at the masks, but need not apply them."""
-        policy, tensor = self.policy, self.on_device(observations)
-        if type(policy.features_extractor) is NatureCNN and isinstance(tensor, th.Tensor) and th.is_grad_enabled():
-            tensor = tensor.contiguous(memory_format=th.channels_last)  # for a quicker backward pass
-        features = BasePolicy.extract_features(policy, tensor, policy.pi_features_extractor)
-        return policy.action_net(policy.mlp_extractor.forward_actor(features))
+        return self.policy.action_net(self.policy.mlp_extractor.forward_actor(self._actor_features(observations)))
+
+    def _actor_features(self, observations: Observations) -> th.Tensor:
+        return BasePolicy.extract_features(self.policy, self.on_device(observations), self.policy.pi_features_extractor)
 
 
 class LogitsAgent(TorchAgent):

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 import torch as th
-from stable_baselines3.common.callbacks import BaseCallback, ProgressBarCallback
+from stable_baselines3.common.callbacks import BaseCallback, CallbackList, ConvertCallback, ProgressBarCallback
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_reinforce.agents import Agent
+from sb3_reinforce.callbacks import EpisodeProgressBar, StopTrainingOnMeanReward
 from sb3_reinforce.observations import Observations
 from sb3_reinforce.rollout.buffer import EpisodeBuffer, estimator
 from sb3_reinforce.rollout.probes import local_envs
@@ -54,6 +55,15 @@ def family(callback: object) -> Iterator[BaseCallback]:
         yield callback
         for child in [*getattr(callback, "callbacks", []), getattr(callback, "callback", None)]:
             yield from family(child)
+
+
+def hears_steps(callback: BaseCallback) -> bool:
+    """Showing each step costs a fifth of a quick env's time. Some callbacks are known to need only one call a batch."""
+    return not all(
+        type(x) in (CallbackList, StopTrainingOnMeanReward, EpisodeProgressBar)
+        or (type(x) is ConvertCallback and x.callback is None)
+        for x in family(callback)
+    )
 
 
 def refuse_shared_env(callback: BaseCallback, env: VecEnv) -> None:

@@ -35,8 +35,10 @@ class EpisodeBuffer:
     ``final_observations`` ``(n_truncated, ...)``    where each truncated episode stopped
     ====================== ========================= ==========================================================
 
-    ``divisor`` is what the loss is divided by. It is fixed before the batch is played. For a baseline that
-    asks for it, ``greedy`` is another buffer, with a greedy episode from each group's start.
+    ``divisor`` is what the loss is divided by. It is fixed before the batch is played. ``may_sample`` says that
+    the user did not choose the batch's size, so its gradient may come from a sample of the rows. For a baseline that
+    asks for it, ``greedy`` is another buffer, with a greedy episode from each group's start. Until the update is
+    over, ``features`` may hold what a shared CNN made of each observation.
     """
 
     def __init__(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
@@ -50,9 +52,10 @@ class EpisodeBuffer:
         self.episode_lengths = self.episode_envs = self.timesteps = np.empty(0, int)
         self.episode_groups = self.episode_seeds = np.empty(0, int)
         self.action_masks: np.ndarray | None = None
+        self.features: np.ndarray | None = None
         self.greedy: EpisodeBuffer | None = None
         self.truncated = np.empty(0, bool)
-        self.divisor = 1.0
+        self.divisor, self.may_sample = 1.0, False
 
     def __len__(self) -> int:
         return len(self.rewards)

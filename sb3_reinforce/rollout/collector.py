@@ -61,7 +61,7 @@ class Collector:
         finally:
             model.num_timesteps = max(model.num_timesteps, tape.first_step + tape.n_rows)
         model._last_obs = source.observations()
-        buffer.divisor = sum(plan.divisor for plan in plans)
+        buffer.divisor, buffer.may_sample = sum(plan.divisor for plan in plans), plans[0].is_default
         return tape, tape.unload(buffer, agent.dtype)
 
     def _play_groups(self, groups: Groups, buffer: EpisodeBuffer) -> Played | None:

@@ -91,7 +91,8 @@ class LockstepSource(SteppingSource):
         envs = self._all
         if np.count_nonzero(counted) < self.n_envs:
             envs, observations = np.where(counted, envs, self.n_envs), take(observations, counted.nonzero()[0])
-        self.tape.add(envs, observations, actions, np.ascontiguousarray(rewards, float), raw_rewards, endings)
+        self.tape.add_choices(observations, actions)
+        self.tape.add_outcomes(envs, np.ascontiguousarray(rewards, float), raw_rewards, endings)
         return counted > endings
 
     def _end_episodes(self, counted: np.ndarray, dones: np.ndarray, infos: Any) -> np.ndarray:

@@ -21,6 +21,8 @@ class BatchPlan:
     :param seeds: To reset the first envs with, before they play
     """
 
+    is_default = False  # whether the user left the batch's size to us
+
     def __init__(
         self,
         n_envs: int,

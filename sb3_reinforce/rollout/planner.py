@@ -52,7 +52,9 @@ class Planner:
         if n_episodes is not None:
             check_n_episodes(n_episodes, None, self._env)
             return BatchPlan(n_envs, n_episodes, n_episodes, turn=turn)
-        return self._default_plan(model.num_timesteps, model._total_timesteps, episodes_left, turn)
+        plan = self._default_plan(model.num_timesteps, model._total_timesteps, episodes_left, turn)
+        plan.is_default = True
+        return plan
 
     def _count_groups(self, n_episodes: int | None, size: int) -> int:
         if n_episodes is not None:

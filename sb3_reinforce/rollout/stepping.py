@@ -28,7 +28,7 @@ class SteppingSource(Source):
             self.in_order = self._play(lost, on_step)
             if not self.in_order or not (self.go_on or plan is plans[-1]):
                 return False
-        tape.log_probs = agent.acted_log_probs()
+        tape.log_probs, tape.features = agent.acted_log_probs(), agent.acted_features()
         return True
 
     @abstractmethod

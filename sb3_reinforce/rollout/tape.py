@@ -1,6 +1,5 @@
 """Recording steps as they arrive, and sorting them into episodes afterwards."""
 
-import math
 from io import BytesIO
 from typing import Any
 
@@ -11,7 +10,7 @@ from sb3_reinforce.observations import WHOLE, Observations, build, by_key, first
 from sb3_reinforce.rollout.buffer import EpisodeBuffer
 
 RUNNING, TERMINATED, TRUNCATED = 0, 1, 2  # how a step leaves its episode
-SORTING_BYTES = 2**24
+WIDE_ROW = 2048  # bytes, from which moving rows one at a time costs next to nothing more
 
 
 class ObservationTape:
@@ -27,15 +26,23 @@ class ObservationTape:
 
     def read(self, order: np.ndarray) -> Observations:
         def read_one(key: str, space: spaces.Space) -> np.ndarray:
-            shape = space.shape or ()
-            rows = np.frombuffer(self._streams[key].getbuffer(), space.dtype).reshape(-1, math.prod(shape))
-            if (order[1:] < order[:-1]).any():  # in place and some columns at a time, so images are never held twice
-                width = max(SORTING_BYTES // rows[:, 0].nbytes, 1)
-                for start in range(0, rows.shape[1], width):
-                    rows[:, start : start + width] = rows[:, start : start + width].take(order, 0)
-            return rows.reshape(-1, *shape)
+            rows = np.frombuffer(self._streams[key].getbuffer(), space.dtype).reshape(-1, *(space.shape or ()))
+            if not (order[1:] < order[:-1]).any():
+                return rows
+            return rows.take(order, 0) if rows[0].nbytes < WIDE_ROW else _reordered_in_place(rows, order.tolist())
 
         return build(self._space, read_one)
+
+
+def _reordered_in_place(rows: np.ndarray, order: list[int]) -> np.ndarray:
+    """``rows[order]``, by following the permutation's cycles, so that images are never held twice."""
+    for start in range(len(order)):
+        if order[start] != start:
+            first, row = rows[start].copy(), start
+            while (source := order[row]) != start:
+                rows[row], order[row], row = rows[source], row, source
+            rows[row], order[row] = first, row
+    return rows
 
 
 class Tape:
@@ -52,34 +59,40 @@ class Tape:
         self.infos: dict[int, dict[str, Any]] = {}  # by row: what the env reported about an episode that ended there
         self.masks: Any = BytesIO()  # one for each row, if there are any
         self.log_probs = np.empty(0)  # one for each row, once the rollout is complete
+        self.features: np.ndarray | None = None  # the same, where the agent keeps some
         self.seeds: list[int] = []  # of each episode's reset, where the source itself chose them
         self._observations = ObservationTape(self.space)
         streams: list[Any] = [BytesIO() for _ in range(5)]
         self._envs, self._actions, self._rewards, self._raw_rewards, self._endings = streams
 
-    def add(
-        self,
-        envs: np.ndarray,
-        observations: Observations,
-        actions: np.ndarray,
-        rewards: np.ndarray,
-        raw_rewards: np.ndarray,
-        endings: np.ndarray,
-    ) -> None:
+    def add_choices(self, observations: Observations, actions: np.ndarray) -> None:
         """
-        Record a round, from contiguous arrays.
+        Begin some rows. This and ``add_outcomes`` take contiguous arrays.
+
+        :param observations: Only those of the rows that count
+        """
+        self._observations.write(observations)
+        self._actions.write(actions)
+        self.n_rows += len(actions)
+
+    def add_outcomes(self, envs: np.ndarray, rewards: np.ndarray, raw_rewards: np.ndarray, endings: np.ndarray) -> None:
+        """
+        Finish the rows that have been begun.
 
         :param envs: Each row's env, or ``n_envs`` for a step that does not count
-        :param observations: Only those of the rows that count
         :param raw_rewards: The rewards before ``VecNormalize`` or a callback changed them
         """
         self._envs.write(envs)
-        self._observations.write(observations)
-        self._actions.write(actions)
         self._rewards.write(rewards)
         self._raw_rewards.write(raw_rewards)
         self._endings.write(endings)
-        self.n_rows += len(envs)
+
+    def end_episode(self, env: int, rewards: np.ndarray, raw_rewards: np.ndarray, ending: int) -> np.ndarray:
+        """``add_outcomes`` for rows that are all from one episode, and end it. Return their endings."""
+        endings = np.zeros(len(rewards), np.int8)
+        endings[-1] = ending
+        self.add_outcomes(np.full(len(rewards), env), rewards, raw_rewards, endings)
+        return endings
 
     def error(self, problem: str, env: int, row: int) -> ValueError:
         return ValueError(f"The {problem} in env {env} at step {self.first_step + row + 1}")
@@ -113,6 +126,7 @@ class Tape:
         buffer.episode_groups, buffer.episode_seeds = np.arange(len(ends)), np.array(self.seeds or [-1] * len(ends))
         if self.masks.tell():
             buffer.action_masks = np.frombuffer(self.masks.getbuffer(), bool).reshape(len(envs), -1).take(rows, 0)
+        buffer.features = None if self.features is None else self.features[rows]
         buffer.log_probs, buffer.rewards = self.log_probs[rows], rewards
         return rows
 

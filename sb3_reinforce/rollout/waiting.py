@@ -4,6 +4,7 @@ The source for a plain ``DummyVecEnv``. A ``VecEnv`` cannot pause, but the envs 
 So we step those ourselves, and an env that has finished its share of the batch waits. No step is wasted.
 """
 
+from array import array
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +17,7 @@ from sb3_reinforce.rollout.infos import Info, copied_info, masks_in, statistics
 from sb3_reinforce.rollout.moments import take_in
 from sb3_reinforce.rollout.source import OnStep
 from sb3_reinforce.rollout.stepping import SteppingSource
-from sb3_reinforce.rollout.tape import TERMINATED, TRUNCATED
+from sb3_reinforce.rollout.tape import RUNNING, TERMINATED, TRUNCATED
 from sb3_reinforce.rollout.vector_env import layers
 from sb3_reinforce.rollout.watch import SHARED_ENV
 
@@ -39,6 +40,7 @@ class WaitingSource(SteppingSource):
         self._store = base._save_obs if isinstance(self._raw, dict) else self._raw.__setitem__
         self._all = np.arange(self.n_envs)
         self._infos: list[Info] = [{}] * self.n_envs  # from each env's last step
+        self._finals: dict[int, Observations] = {}  # where each env's last episode stopped
         self._mask_methods: list[Callable[[], object]] = []
         self._ages, self._deadlines = self.limits.ages.data, self.limits.deadlines.data  # which give quicker ints
 
@@ -54,8 +56,10 @@ class WaitingSource(SteppingSource):
         playing, n_rounds = self._admit(np.ones(self.n_envs, bool), 0), 0
         envs = playing.nonzero()[0]
         while len(envs) and self.go_on:
-            endings = self._round(playing, envs, on_step)
-            n_rounds += 1
+            n_rows = self.tape.n_rows
+            is_alone = len(envs) == 1 and on_step is None and self.env is self._base
+            endings = self._play_alone(envs) if is_alone else self._round(playing, envs, on_step)
+            n_rounds += (self.tape.n_rows - n_rows) // len(envs)
             if any(endings.data):
                 finished = np.zeros(self.n_envs, bool)
                 finished[envs] = endings
@@ -65,19 +69,39 @@ class WaitingSource(SteppingSource):
                     envs = playing.nonzero()[0]
         return not len(envs)
 
+    def _play_alone(self, envs: np.ndarray) -> np.ndarray:
+        """Play one env to its episode's end. With nobody to show them to, its steps need no arrays of their own."""
+        env, tape, for_env = envs.item(), self.tape, self.agent.for_env
+        observations = take(self._raw, slice(env, env + 1))  # a view, which follows the env
+        rewards, ending = array("d"), RUNNING
+        while not ending:
+            actions = self._act(observations, envs)
+            tape.add_choices(observations, actions)
+            reward, ending = self._step_one(env, for_env(actions)[0], tape.n_rows - 1)
+            rewards.append(reward)
+        if ending == TRUNCATED:
+            tape.final_observations.write(self._finals[env])
+        return tape.end_episode(env, np.array(rewards), np.array(rewards), ending)[-1:]
+
     def _round(self, playing: np.ndarray, envs: np.ndarray, on_step: OnStep | None) -> np.ndarray:
         """Play and record a step of the ``envs``, which ``playing`` marks. Return how each left its episode."""
         observations = self.observations(envs)
         before = self.observations() if on_step and len(envs) < self.n_envs else observations
         actions = self._act(observations, envs)
         clipped = self.agent.for_env(actions)
-        raw_rewards, endings, infos, finals = self._step(envs, clipped, watched=on_step is not None)
+        raw_rewards, endings = np.empty(len(envs)), np.zeros(len(envs), np.int8)
+        infos: list[Info] = []
+        ended, first_row = {}, self.tape.n_rows
+        for row, env in enumerate(envs.tolist()):
+            raw_rewards[row], ending = self._step_one(env, clipped[row], first_row + row, infos if on_step else None)
+            if ending:
+                endings[row], ended[row] = ending, env
         rewards = raw_rewards if self.normalizer is None else self._normalize(envs, raw_rewards, endings)
-        for row, raw in finals.items():
-            final = self._wrapped(raw)
+        for row, env in ended.items():
+            final = self._wrapped(self._finals[env])
             if endings[row] == TRUNCATED:
                 self.tape.final_observations.write(final)
-            if infos and not self.limits.in_pieces[envs[row]]:
+            if infos and not self.limits.in_pieces[env]:
                 infos[row]["terminal_observation"] = take(final, 0)
         if on_step is not None:
             step = {
@@ -89,40 +113,40 @@ class WaitingSource(SteppingSource):
             if self.masks is not None:
                 step["action_masks"] = self.masks
             rewards = self._show(on_step, before, self._full_width(step, infos, playing, envs), envs)
-        self.tape.add(envs, observations, actions, rewards, raw_rewards, endings)
+        self.tape.add_choices(observations, actions)
+        self.tape.add_outcomes(envs, rewards, raw_rewards, endings)
         return endings
 
-    def _step(
-        self, envs: np.ndarray, actions: np.ndarray, watched: bool
-    ) -> tuple[np.ndarray, np.ndarray, list[Info], dict[int, Observations]]:
-        """Step these envs, and reset those that finish. Return rewards, endings, infos and final observations."""
-        rewards, endings, infos, finals = np.empty(len(envs)), np.zeros(len(envs), np.int8), [], {}
-        members, ages, deadlines = self._base.envs, self._ages, self._deadlines
-        for row, env in enumerate(envs.tolist()):
-            observation, rewards[row], terminated, truncated, info = members[env].step(actions[row])
-            self._infos[env] = info
-            self._store(env, observation)
-            ages[env] += 1
-            cut = ages[env] >= deadlines[env] and not (terminated or truncated) and self.limits.cuts(env)
-            done = terminated or truncated or (cut and self.limits.chosen > 0)
-            if watched:
-                infos.append(copied_info(info) if info else {})
-                infos[row]["TimeLimit.truncated"] = done and not terminated
-            if done or cut:
-                endings[row] = TERMINATED if terminated else TRUNCATED
-                self.tape.infos[self.tape.n_rows + row] = {"cut": True} if cut else statistics(info)
-                if watched or not terminated:
-                    finals[row] = take(self._raw, envs[row : row + 1])
-                if done:
-                    self._reset_one(env, ended_itself=not cut)
-        return rewards, endings, infos, finals
+    def _step_one(self, env: int, action: Any, row: int, shown: list[Info] | None = None) -> tuple[Any, int]:
+        """
+        Step an env, and reset it if it finishes. Return the reward, and how the step leaves its episode.
+
+        :param row: The step's row on the tape
+        :param shown: A list to add the info to, as callbacks should see it
+        """
+        observation, reward, terminated, truncated, info = self._base.envs[env].step(action)
+        self._infos[env] = info
+        self._store(env, observation)
+        self._ages[env] = age = self._ages[env] + 1
+        cut = age >= self._deadlines[env] and not (terminated or truncated) and self.limits.cuts(env)
+        done = terminated or truncated or (cut and self.limits.chosen > 0)
+        if shown is not None:
+            shown.append(copied_info(info) if info else {})
+            shown[-1]["TimeLimit.truncated"] = done and not terminated
+        if not (done or cut):
+            return reward, RUNNING
+        self.tape.infos[row] = {"cut": True} if cut else statistics(info)
+        self._finals[env] = take(self._raw, self._all[env : env + 1])
+        if done:
+            self._reset_one(env, ended_itself=not cut)
+        return reward, TERMINATED if terminated else TRUNCATED
 
     def _full_width(self, step: Info, infos: list[Info], playing: np.ndarray, envs: np.ndarray) -> Info:
         """A round as callbacks see it, with zeros for the envs that wait."""
         if len(envs) < self.n_envs:
-            for name, array in step.items():
-                step[name] = np.zeros((self.n_envs, *array.shape[1:]), array.dtype)
-                step[name][envs] = array
+            for name, rows in step.items():
+                step[name] = np.zeros((self.n_envs, *rows.shape[1:]), rows.dtype)
+                step[name][envs] = rows
             played = iter(infos)
             infos = [next(played) if plays else {"TimeLimit.truncated": False} for plays in playing.tolist()]
         step["infos"], step["counted"], step["new_obs"] = infos, playing, self.observations()

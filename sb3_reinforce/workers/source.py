@@ -122,9 +122,8 @@ class WorkerSource(Source):
         return True
 
     def _record(self, episode: Episode, rewards: np.ndarray, tape: Tape) -> None:
-        endings = np.zeros(len(rewards), np.int8)
-        endings[-1] = TRUNCATED if episode.truncated else TERMINATED
-        tape.add(np.zeros(len(rewards), int), episode.observations, episode.actions, rewards, episode.rewards, endings)
+        tape.add_choices(episode.observations, episode.actions)
+        tape.end_episode(0, rewards, episode.rewards, TRUNCATED if episode.truncated else TERMINATED)
         tape.infos[tape.n_rows - 1] = episode.summary
         if episode.action_masks is not None:
             tape.masks.write(episode.action_masks)
