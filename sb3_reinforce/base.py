@@ -24,7 +24,6 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_reinforce import defaults, masks, policy_setup
 from sb3_reinforce.agents import Agent, make_agent
-from sb3_reinforce.agents.agent import has_convolutions
 from sb3_reinforce.agents.pointer import PointerPolicy, spaces_for_other_items
 from sb3_reinforce.baselines import Baseline
 from sb3_reinforce.callbacks import EpisodeProgressBar
@@ -65,7 +64,7 @@ class BaseReinforce(OnPolicyAlgorithm):
     :param max_episode_steps: Cut an episode here, as truncated, and reset. By default an episode that seems endless is
         trained on in pieces.
     :param use_rms_prop: Use A2C's RMSprop in place of Adam. Giving ``rms_prop_eps`` does so too.
-    :param device: ``"auto"`` keeps MLPs on the CPU, where they are faster, and sends CNNs to a GPU if there is one
+    :param device: ``"auto"`` takes a GPU only where that is faster: for CNNs, and for wide networks on many envs
     """
 
     ALGORITHM: ClassVar[str]  # the name in saved files, which subclasses inherit
@@ -326,6 +325,9 @@ class BaseReinforce(OnPolicyAlgorithm):
                 yield
         finally:
             self._is_updating, batch.features = False, None  # which the step has made stale
+        self._after_update(batch)
+
+    def _after_update(self, batch: EpisodeBuffer) -> None:
         self._entropy = float(self.logger.name_to_value["train/entropy"])
         self._first_entropy = self._first_entropy if self._n_updates else self._entropy
         self._n_updates += 1
@@ -405,10 +407,10 @@ class BaseReinforce(OnPolicyAlgorithm):
         policy = policy_setup.make_policy(self, self._normalizes)
         unit = policy_setup.start_across_action_box(policy, keep_std="log_std_init" in self.policy_kwargs)
         self._action_unit: list[float] | None = vars(self).get("_action_unit", unit)  # a loaded model keeps its own
-        if self._auto_device and has_convolutions(policy):
+        if self._auto_device and policy_setup.gains_from_gpu(policy, self.n_envs):
             self.device = get_device("auto")
             if self.verbose and self.device.type != "cpu":
-                print(f"Moving to the {self.device} device, for the CNN")
+                print(f"Moving to the {self.device} device, where this network is faster")
         self._item_sizes = policy.sizes if isinstance(policy, PointerPolicy) else None
         self.policy = policy.to(self.device)
         self.policy.set_training_mode(False)

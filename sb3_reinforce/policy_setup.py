@@ -12,6 +12,7 @@ from stable_baselines3.common.utils import FloatSchedule
 from torch import nn
 
 from sb3_reinforce import defaults
+from sb3_reinforce.agents.agent import has_convolutions
 from sb3_reinforce.agents.mlp import FLAT_EXTRACTORS
 from sb3_reinforce.agents.pointer import PointerPolicy
 from sb3_reinforce.observations import by_key
@@ -102,6 +103,13 @@ def is_blind(policy: ActorCriticPolicy) -> bool:
 def widest_layer(policy: nn.Module) -> int:
     widths = [module.out_features for module in policy.modules() if isinstance(module, nn.Linear)]
     return max(widths + [module.hidden_size for module in policy.modules() if isinstance(module, nn.LSTM)], default=0)
+
+
+def gains_from_gpu(policy: ActorCriticPolicy, n_envs: int) -> bool:
+    """The first layer does not count, since for a discrete observation it only looks up a row."""
+    layers = [module for module in policy.mlp_extractor.modules() if isinstance(module, nn.Linear)]
+    work = sum(layer.weight.numel() for layer in layers if layer.in_features != policy.features_dim)
+    return has_convolutions(policy) or n_envs * work >= defaults.GPU_WORK
 
 
 @th.no_grad()

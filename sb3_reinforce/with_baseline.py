@@ -62,12 +62,6 @@ class ReinforceWithBaseline(Reinforce):
     def compute_returns(self, batch: EpisodeBuffer) -> np.ndarray:
         return discounted_returns(self._bootstrapped_rewards(batch), batch.episode_starts, self.gamma)
 
-    def take_step(self, batch: EpisodeBuffer) -> None:
-        super().take_step(batch)
-        if self._tunes_adam and not self._n_updates:
-            # The critic knew nothing yet, so this gradient dwarfs the later ones. Adam would go on dividing by it.
-            self.policy.optimizer.state.clear()
-
     def _bootstrapped_rewards(self, batch: EpisodeBuffer) -> np.ndarray:
         """The rewards, with the critic's guess at what a time limit cut off."""
         rewards = batch.rewards.astype(float)
@@ -88,6 +82,12 @@ class ReinforceWithBaseline(Reinforce):
             if self.value_learning_rate is None:
                 rate = self.DEFAULTS.value_learning_rate
                 self.value_learning_rate = defaults.learning_rate(rate, widest_layer(self.policy))
+
+    def _after_update(self, batch: EpisodeBuffer) -> None:
+        if self._tunes_adam and not self._n_updates:
+            # The critic knew nothing yet, so this gradient dwarfs the later ones. Adam would go on dividing by it.
+            self.policy.optimizer.state.clear()
+        super()._after_update(batch)
 
     def make_value_optimizer(self, groups: list[dict[str, Any]]) -> th.optim.Optimizer:
         return th.optim.Adam(groups, fused=True)

@@ -1,11 +1,12 @@
 """Training on a GPU. These tests are skipped where there is none."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
 
-from sb3_reinforce import NaturalReinforce, Reinforce, ReinforceWithBaseline
+from sb3_reinforce import EpisodeWorkers, NaturalReinforce, Reinforce, ReinforceWithBaseline
 from sb3_reinforce.analysis import measure_estimator
 from sb3_reinforce.compat.threads import full_precision
 from sb3_reinforce.fisher import Fisher
@@ -41,7 +42,15 @@ def test_training_saving_and_loading_between_devices(algorithm, policy, space, a
     assert algorithm.load("model", env, device="cuda").learn(1).policy.device.type == "cuda"
 
 
-def test_only_a_cnn_goes_there_by_itself():
+def test_workers_play_on_their_cpus_for_a_model_on_the_gpu():
+    with EpisodeWorkers("CartPole-v1", 2) as workers:
+        model = ReinforceWithBaseline("MlpPolicy", workers, device="cuda", seed=0).learn(20_000)
+    assert np.mean([episode["r"] for episode in model.ep_info_buffer]) > 60
+
+
+def test_only_a_cnn_or_a_wide_network_on_many_envs_goes_there_by_itself():
+    wide = {"policy_kwargs": {"net_arch": [512, 512]}}
+    assert Reinforce("MlpPolicy", gym.make_vec("CartPole-v1", 1024), **wide).learn(1).policy.device.type == "cuda"
     assert Reinforce("CnnPolicy", Spaces(IMAGE)).policy.device.type == "cuda"
     assert Reinforce("MlpPolicy", Spaces(BOX)).policy.device.type == "cpu"
 

@@ -1,6 +1,7 @@
 """Action masks, however they arrive."""
 
 from functools import partial
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -265,6 +266,17 @@ def test_compare_evaluates_with_masks():
     settings = {"seeds": 1, "steps": 1000, "workers": 1, "progress_bar": False}
     masked, plain = compare("Taxi-v4", ["reinforce:use_masking=True", "reinforce"], **settings).runs
     assert masked["sampled_return"] >= -200 > plain["sampled_return"], "only a forbidden action costs more than 1"
+
+
+def test_compare_names_a_contender_that_plays_without_masks():
+    class Offering(gym.Wrapper):
+        def action_masks(self):
+            return [True, True, True, True]
+
+    settings = {"seeds": 1, "steps": 100, "workers": 1, "progress_bar": False, "out": "out"}
+    compare("GridWorld-v0", ["reinforce", "a2c"], wrapper=Offering, **settings)
+    report = Path("out/report.md").read_text(encoding="utf-8")
+    assert "but a2c trained and was scored without" in report and "but reinforce" not in report
 
 
 @pytest.mark.parametrize("kind", ["VecEnvWrapper", "VectorWrapper"])

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
-from sb3_reinforce import PointerPolicy, Reinforce
+from sb3_reinforce import PointerPolicy, Reinforce, ReinforceWithBaseline
 from sb3_reinforce.experiments import make_model
 from toys import Spaces, weights
 
@@ -167,3 +167,11 @@ def test_the_tour_finds_its_policy():
     with pytest.raises(ValueError, match="Use 'PointerPolicy'"):
         Reinforce("MultiInputPolicy", "Tour-v0")
     assert type(make_model("reinforce", "Tour-v0").policy) is PointerPolicy
+
+
+def test_the_bootstrap_sees_masks_that_come_from_a_method():
+    model = ReinforceWithBaseline("PointerPolicy", gym.wrappers.TimeLimit(Knapsack(), 2), n_episodes=20, seed=0)
+    batch = model.learn(200).rollout_buffer
+    before, forbidden = model.agent.final_values(batch), ~batch.action_masks[batch.last_rows[batch.truncated]]
+    batch.final_observations["items"][forbidden] *= 3
+    assert forbidden.any() and before.any() and np.array_equal(model.agent.final_values(batch), before)

@@ -106,6 +106,21 @@ def test_memory_is_never_carried_over(kind, kwargs):
     assert_contribs_numbers(ReinforceWithBaseline.load("model", kind(lambda: ShortOrLong(20), 2)))
 
 
+@pytest.mark.parametrize(("policy", "space"), [("MlpLstmPolicy", BOX), ("CnnLstmPolicy", IMAGE)])
+@pytest.mark.parametrize("net_arch", [[], [5]], ids=str)
+def test_gsde(algorithm, policy, space, net_arch):
+    env, kwargs = vec(lambda: Spaces(space, spaces.Box(-9, 9, (2,))), 2), {"use_sde": True, "sde_sample_freq": 2}
+    network = TINY | {"net_arch": net_arch}
+    model = algorithm(policy, env, n_episodes=4, ent_coef=0, policy_kwargs=network, seed=0, **kwargs)
+    if algorithm is ReinforceWithBaseline:
+        assert_contribs_numbers(scrambled(model, 0.03))
+    before, observations = weights(model), env.reset()
+    assert not np.array_equal(weights(model.learn(1)), before)
+    for deterministic in True, False:
+        ours, theirs = (x.predict(observations, deterministic=deterministic)[0] for x in (model, model.policy))
+        assert ours == pytest.approx(theirs, abs=1e-4)
+
+
 def test_predicting_in_a_callback_leaves_the_training_memory_alone():
     models = [
         scrambled(Reinforce("MlpLstmPolicy", vec(partial(ShortOrLong, 9), 2), n_episodes=6, seed=0)) for _ in range(2)
@@ -181,8 +196,8 @@ def test_it_remembers_in_sb3s_tools_and_in_compare(algorithm):
 
 
 def test_refusals():
-    with pytest.raises(ValueError, match="use_sde"):
-        Reinforce("MlpLstmPolicy", "Pendulum-v1", use_sde=True)
+    with pytest.raises(ValueError, match="bidirectional"):
+        Reinforce("MlpLstmPolicy", "Pendulum-v1", policy_kwargs={"lstm_kwargs": {"bidirectional": True}})
     model = Reinforce("MlpLstmPolicy", "CartPole-v1")
     with pytest.raises(ValueError, match="for 3 envs"):
         model.predict(np.zeros((3, 4)), model.predict(np.zeros(4))[1])

@@ -10,14 +10,15 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from sb3_reinforce.agents.agent import Agent, NotANumber
 from sb3_reinforce.agents.cnn import CnnAgent
 from sb3_reinforce.agents.distributions import Distribution
-from sb3_reinforce.agents.numpy_agent import NumpyAgent, SdeAgent
+from sb3_reinforce.agents.numpy_agent import NumpyAgent
 from sb3_reinforce.agents.pointer import PointerAgent
 from sb3_reinforce.agents.recurrent import RecurrentAgent
+from sb3_reinforce.agents.sde import RecurrentSdeAgent, SdeAgent
 from sb3_reinforce.agents.torch_agent import LogitsAgent, TorchAgent
 
 __all__ = ["Agent", "Distribution", "NotANumber", "NumpyAgent", "TorchAgent", "make_agent"]
 
-QUICKEST_FIRST = RecurrentAgent, SdeAgent, NumpyAgent, PointerAgent, CnnAgent, TorchAgent
+QUICKEST_FIRST = RecurrentSdeAgent, RecurrentAgent, SdeAgent, NumpyAgent, PointerAgent, CnnAgent, TorchAgent
 
 
 def make_agent(

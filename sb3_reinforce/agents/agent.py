@@ -170,6 +170,10 @@ class Agent:
         """The batch's observations as the critic and the statistics should see them."""
         return batch.observations
 
+    def final_observations(self, batch: EpisodeBuffer) -> Observations:
+        """The same for those at which episodes were truncated."""
+        return batch.final_observations
+
     def evaluate(self, batch: EpisodeBuffer, rows: Rows) -> Distribution:
         """π at these rows of the batch."""
         masks = None if batch.action_masks is None else batch.action_masks[rows]
@@ -182,8 +186,8 @@ class Agent:
     @th.no_grad()
     def final_values(self, batch: EpisodeBuffer) -> np.ndarray:
         """``(n_truncated,)``: V where each truncated episode stopped."""
-        parts = self._split(int(batch.truncated.sum()))
-        return th.cat([self.state_values(take(batch.final_observations, rows)) for rows in parts]).cpu().numpy()
+        finals, parts = self.final_observations(batch), self._split(int(batch.truncated.sum()))
+        return th.cat([self.state_values(take(finals, rows)) for rows in parts]).cpu().numpy()
 
     def distribution(
         self, observations: Observations, actions: np.ndarray, masks: np.ndarray | None = None

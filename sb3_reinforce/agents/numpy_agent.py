@@ -6,14 +6,11 @@ from contextlib import AbstractContextManager, nullcontext
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.distributions import StateDependentNoiseDistribution
 from stable_baselines3.common.policies import ActorCriticPolicy
 from torch import nn
 
-from sb3_reinforce.agents.agent import NotANumber, without_nan
-from sb3_reinforce.agents.distributions import Distribution, Reported
 from sb3_reinforce.agents.mlp import Mlp
-from sb3_reinforce.agents.torch_agent import TorchAgent, is_standard
+from sb3_reinforce.agents.torch_agent import TorchAgent
 from sb3_reinforce.observations import Observations, build, by_key, first_invalid
 from sb3_reinforce.rollout.buffer import EpisodeBuffer
 
@@ -27,16 +24,13 @@ class NumpyAgent(TorchAgent):
 
     @classmethod
     def suits(cls, policy: ActorCriticPolicy) -> bool:
-        return super().suits(policy) and all(Mlp.suits(*modules) for modules in _networks(policy))
+        return super().suits(policy) and is_plain(policy)
 
     def follow_weights(self) -> None:
         self._actor.follow_weights()
 
     def _numpy_outputs(self, observations: Observations, masks: np.ndarray | None) -> np.ndarray:
-        try:
-            return self._actor.outputs(observations)
-        except IndexError:  # a discrete observation outside its space, which the source names
-            raise NotANumber(0) from None
+        return self._actor.outputs(observations)
 
     def _torch_outputs(self, observations: Observations, masks: np.ndarray | None) -> th.Tensor:
         return self._actor(observations)
@@ -56,35 +50,8 @@ class NumpyAgent(TorchAgent):
         return batch, batch_shape[0] if batch_shape else None
 
 
-class SdeAgent(NumpyAgent):
-    """For gSDE, whose noise is the last hidden layer times a random matrix. That layer stands in for the outputs."""
-
-    @classmethod
-    def suits(cls, policy: ActorCriticPolicy) -> bool:
-        uses_sde = type(getattr(policy, "action_dist", None)) is StateDependentNoiseDistribution
-        return uses_sde and is_standard(policy) and all(Mlp.suits(*modules) for modules in _networks(policy))
-
-    def _act(self, observations: Observations, envs: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
-        if self._sde_noise_is_due():
-            with th.no_grad():
-                self.policy.reset_noise(self._n_envs)
-        latent = self._actor.latent(observations)
-        matrices = self.policy.action_dist.exploration_matrices.numpy(force=True)[envs]  # type: ignore[attr-defined]
-        actions = without_nan(
-            self._actor.last_layer(latent) + (0 if self.greedy else (latent[:, None] @ matrices)[:, 0])
-        )
-        actions = np.tanh(actions) if self.policy.squash_output else actions
-        return self._remember(latent, actions.reshape(-1, *self.space.shape))  # type: ignore[misc]
-
-    def predict(self, observation: Observations, deterministic: bool, masks: object = None) -> None:
-        return None
-
-    def _torch_outputs(self, observations: Observations, masks: np.ndarray | None) -> th.Tensor:
-        return self._actor.torch_latent(observations)
-
-    def _distribution_from(self, outputs: th.Tensor, actions: np.ndarray) -> Distribution:
-        used = self.policy._get_action_dist_from_latent(outputs)
-        return Reported(used.log_prob(self._actions_on_device(actions)), used.entropy(), used)
+def is_plain(policy: ActorCriticPolicy) -> bool:
+    return all(Mlp.suits(*modules) for modules in _networks(policy))
 
 
 def _networks(policy: ActorCriticPolicy) -> list[tuple[nn.Module, nn.Sequential, nn.Module]]:

@@ -203,6 +203,11 @@ class PointerAgent(TorchAgent):
     def observations(self, batch: EpisodeBuffer) -> Observations:
         return by_key(batch.observations) | ({} if batch.action_masks is None else {MASK_KEY: batch.action_masks})
 
+    def final_observations(self, batch: EpisodeBuffer) -> Observations:
+        """An env is not asked for masks once it has finished, so the last step's stand in, unless it shows its own."""
+        last = {} if batch.action_masks is None else {MASK_KEY: batch.action_masks[batch.last_rows[batch.truncated]]}
+        return last | by_key(batch.final_observations)
+
     def _torch_outputs(self, observations: Observations, masks: np.ndarray | None) -> th.Tensor:
         if masks is None:
             return self._logits(observations)

@@ -11,11 +11,12 @@ import numpy as np
 import torch as th
 from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from scipy.special import expit
+from stable_baselines3.common.distributions import StateDependentNoiseDistribution
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from sb3_reinforce.agents.agent import NotANumber, State
+from sb3_reinforce.agents.agent import State
 from sb3_reinforce.agents.distributions import Distribution
 from sb3_reinforce.agents.heads import HEADS
 from sb3_reinforce.agents.mlp import Mlp
@@ -62,8 +63,12 @@ class RecurrentAgent(TorchAgent):
             raise ValueError(
                 "A recurrent policy's layers are called directly, so it cannot override how they are joined"
             )
-        if type(policy.action_dist) not in HEADS or lstm.bidirectional or lstm.batch_first or lstm.proj_size:
-            raise ValueError("Recurrent policies take no use_sde, and no bidirectional, batch_first or proj_size")
+        if lstm.bidirectional or lstm.batch_first or lstm.proj_size:
+            raise ValueError("Recurrent policies take no bidirectional, batch_first or proj_size")
+        if type(policy.action_dist) not in (*HEADS, StateDependentNoiseDistribution):
+            raise ValueError(
+                f"Recurrent policies take SB3's own distributions, not {type(policy.action_dist).__name__}"
+            )
         plain = Mlp.suits(policy.pi_features_extractor, policy.mlp_extractor.policy_net, policy.action_net)
         self._actor = LstmMlp(policy) if plain and type(lstm) is nn.LSTM and is_untouched(lstm) else None
         self.is_small = self._actor is not None
@@ -116,10 +121,7 @@ class RecurrentAgent(TorchAgent):
     def _numpy_outputs(self, observations: Observations, masks: np.ndarray | None) -> np.ndarray:
         if self._actor is not None:
             self._actor.memory = self._memory
-            try:
-                return self._actor.last_layer(self._actor.latent(observations))
-            except IndexError:  # a discrete observation outside its space, which the source names
-                raise NotANumber(0) from None
+            return self._numpy_head(self._actor, self._actor.latent(observations))
         features = self._features(self.policy.pi_features_extractor, observations, np.arange(n_rows(observations)))
         latent, memory = self.policy.lstm_actor(features[None], tuple(self.tensor(self._memory)))
         self._memory[:] = th.stack(memory).cpu().numpy()
@@ -187,6 +189,9 @@ class RecurrentAgent(TorchAgent):
             return extract(rows)
         chunks: Iterable[np.ndarray] = (rows[some] for some in self._split(len(rows)))
         return th.cat([checkpoint(extract, chunk, use_reentrant=False) for chunk in chunks])
+
+    def _numpy_head(self, actor: Mlp, latent: np.ndarray) -> np.ndarray:
+        return actor.last_layer(latent)
 
     def _actor_head(self, latent: th.Tensor) -> th.Tensor:
         return self.policy.action_net(self.policy.mlp_extractor.forward_actor(latent))

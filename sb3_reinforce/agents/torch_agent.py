@@ -9,11 +9,11 @@ from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.torch_layers import MlpExtractor
 from torch import nn
 
-from sb3_reinforce.agents.agent import Agent, without_nan
+from sb3_reinforce.agents.agent import Agent, NotANumber, without_nan
 from sb3_reinforce.agents.distributions import FORBIDDEN, Distribution
 from sb3_reinforce.agents.heads import HEADS
 from sb3_reinforce.masks import MaskChecker
-from sb3_reinforce.observations import WHOLE, Observations, by_key, n_rows
+from sb3_reinforce.observations import WHOLE, Observations, by_key, first_invalid, n_rows
 
 FORBIDDEN_32 = np.array(FORBIDDEN, np.float32)
 BLOCK = 16_384  # noise is drawn, and log-probabilities are worked out, for about this many outputs at a time
@@ -71,19 +71,26 @@ class TorchAgent(Agent):
 
     def _act(self, observations: Observations, envs: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
         outputs = self._allowed_outputs(observations, masks)
+        return self._remember(outputs, self._choose(outputs, envs))
+
+    def _choose(self, outputs: np.ndarray, envs: np.ndarray) -> np.ndarray:
         if self.greedy:
-            return self._remember(outputs, self.head.decide(outputs))
+            return self.head.decide(outputs)
         start, self._noise_used = self._noise_used, self._noise_used + len(outputs)
         if self._noise_used > len(self._noise):
             n_numbers = min(max(4 * self._noise.size, FIRST_BLOCK), BLOCK)
             shape = max(n_numbers // outputs.shape[1], len(outputs)), outputs.shape[1]
             self._noise = self.head.noise(self.rng.random(shape)).astype(np.float32)
             start, self._noise_used = 0, len(outputs)
-        actions = self.head.decide(self.head.perturb(outputs, self._noise[start : self._noise_used]))
-        return self._remember(outputs, actions)
+        return self.head.decide(self.head.perturb(outputs, self._noise[start : self._noise_used]))
 
     def _allowed_outputs(self, observations: Observations, masks: np.ndarray | None) -> np.ndarray:
-        outputs = without_nan(self._numpy_outputs(observations, masks))
+        try:
+            outputs = without_nan(self._numpy_outputs(observations, masks))
+        except IndexError:
+            if invalid := first_invalid(observations, self.policy.observation_space):  # which the source names
+                raise NotANumber(invalid[0]) from None
+            raise
         return outputs if masks is None else np.where(masks, outputs, FORBIDDEN_32)
 
     @np.errstate(all="ignore")
@@ -93,12 +100,14 @@ class TorchAgent(Agent):
         observations, n_given = batch
         allowed = None if masks is None else MaskChecker(self.space, self.n_options(observations))(masks, n_given or 1)
         self.follow_weights()
-        outputs = self._allowed_outputs(observations, allowed)
+        actions = self.for_env(self._predicted(self._allowed_outputs(observations, allowed), deterministic))
+        return actions if n_given else actions.squeeze(0)
+
+    def _predicted(self, outputs: np.ndarray, deterministic: bool) -> np.ndarray:
         if not deterministic:  # from torch's generator, as in SB3, so that predicting never disturbs training
             noise = self.head.noise(th.rand(outputs.shape, dtype=th.double).numpy())
             outputs = self.head.perturb(outputs, noise.astype(np.float32))
-        actions = self.for_env(self.head.decide(outputs))
-        return actions if n_given else actions.squeeze(0)
+        return self.head.decide(outputs)
 
     def _as_batch(self, observation: Observations, needed: bool) -> tuple[Observations, int | None] | None:
         """The observation with a first axis, and that axis's length if it came with one."""

@@ -74,6 +74,7 @@ class Evaluator:
         self.envs = [env := make()]
         takes_masks = getattr(model, "uses_masks", "action_masks" in inspect.signature(model.predict).parameters)
         self._masked = takes_masks and env.has_wrapper_attr("action_masks")
+        self.ignores_masks = offers_masks(env) and not takes_masks
         self._last_exact: dict[bytes, float] = {}  # by the greedy policy, which often stays the same
         self.table = None
         if has_table and not isinstance(env, MaskKeeper):

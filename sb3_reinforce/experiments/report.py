@@ -85,6 +85,8 @@ def _findings(results: Results) -> list[str]:
     for label, runs in results.runs.items():
         if not all(run["updates"] for run in runs):
             findings.append(f"In some runs {label} made no update, because it needs more steps than the budget.")
+        if any(run.get("ignored_masks") for run in runs):
+            findings.append(f"The env offers action masks, but {label} trained and was scored without them.")
         if n_cut := sum(run.get("episodes_cut", 0) for run in runs):
             findings.append(
                 f"The env has no time limit, so {n_cut:,} of the episodes that scored {label} were cut at "

@@ -96,6 +96,7 @@ def _train(model: BaseAlgorithm, setup: Setup, seed: int, writer: SummaryWriter)
             "random_return": evaluator.random_return(),
             "exact": evaluator.table is not None,
             "episodes_cut": evaluator.n_cut,
+            "ignored_masks": evaluator.ignores_masks,
             "solved": None if task.threshold is None else bool(tracker.solved),
             **tracker.solved,
             **spent,
