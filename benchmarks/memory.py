@@ -1,5 +1,6 @@
 """Peak resident memory against the stored observations, each case in a process of its own. Linux and macOS."""
 
+import itertools
 import resource
 import sys
 
@@ -36,6 +37,31 @@ def images(algorithm, n_envs, length):
     return model.rollout_buffer.observations.nbytes / 2**20, peak() - before
 
 
+class LongOrShort(gym.Wrapper):
+    """The first episode of every hundred lasts `long` steps, and the others 10."""
+
+    def __init__(self, env, long):
+        super().__init__(env)
+        self.lengths = itertools.cycle([long] + [10] * 99)
+
+    def reset(self, **kwargs):
+        self.left = next(self.lengths)
+        return self.env.reset(**kwargs)
+
+    def step(self, action):
+        self.left -= 1
+        observation, reward, *_ = self.env.step(action)
+        return observation, reward, False, self.left == 0, {}
+
+
+def recurrent(algorithm, policy, long):
+    env = Frames() if policy == "CnnLstmPolicy" else gym.make("Pendulum-v1")
+    model = algorithm(policy, LongOrShort(env, long), n_episodes=100, max_episode_steps=long, seed=0)
+    before = peak()
+    model.learn(total_episodes=100)
+    return model.rollout_buffer.observations.nbytes / 2**20, peak() - before
+
+
 def long_run():
     model = ReinforceWithBaseline("MlpPolicy", "CartPole-v1", seed=0)
     return [(model.learn(steps, reset_num_timesteps=False).num_timesteps, peak()) for steps in (100_000, 900_000)]
@@ -51,5 +77,10 @@ if __name__ == "__main__":
     cases = [(ReinforceWithBaseline, 1, 500), (Reinforce, 1, 5000), (ReinforceWithBaseline, 1, 5000)]
     for case in [*cases, (NaturalReinforce, 1, 5000), (ReinforceWithBaseline, 4, 5000)]:
         rows.append([case[0].__name__, *case[1:], *(f"{mb:.0f}" for mb in alone(images, *case))])
+    show(rows)
+    rows = [["One long episode and 99 of 10 steps", "Policy", "Long episode", "Observations, MB", "Rise in peak, MB"]]
+    sizes = itertools.product(["MlpLstmPolicy", "CnnLstmPolicy"], [1000, 10_000])
+    for case in [*((ReinforceWithBaseline, *size) for size in sizes), (NaturalReinforce, "MlpLstmPolicy", 10_000)]:
+        rows.append([case[0].__name__, *case[1:], *(f"{mb:.0f}" for mb in alone(recurrent, *case))])
     show(rows)
     show([["CartPole steps", "Peak, MB"], *([f"{steps:,}", f"{mb:.0f}"] for steps, mb in alone(long_run))])

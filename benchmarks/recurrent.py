@@ -1,5 +1,6 @@
-"""LSTM policies at their defaults, beside RecurrentPPO. About four minutes, with nothing else running."""
+"""LSTM policies at their defaults, beside RecurrentPPO. Needs the zoo extra, and seven idle minutes."""
 
+import sys
 import time
 from functools import partial
 
@@ -12,6 +13,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from common import FIRST_SEED, over_seeds, show, trained_steps_per_second
 from sb3_reinforce import ReinforceWithBaseline, StopTrainingOnMeanReward
+from sb3_reinforce.experiments import compare
 
 
 def no_velocities():
@@ -37,7 +39,7 @@ def peer_after(seconds):
     return np.mean([episode["r"] for episode in model.ep_info_buffer]), model.num_timesteps
 
 
-if __name__ == "__main__":
+def speed():
     rows = [["Steps a second, 32 units", "RecurrentPPO", "ReinforceWithBaseline", "Ratio"]]
     for n_envs in 1, 8:
         network, rates = {"lstm_hidden_size": 32}, []
@@ -47,6 +49,8 @@ if __name__ == "__main__":
         rows.append([f"{n_envs} env(s)", *(f"{rate:,.0f}" for rate in rates), f"{rates[1] / rates[0]:.0f}×"])
     show(rows)
 
+
+def solving():
     rows = [["On 8 envs", "Budget", "Seeds that solve it", "Median steps", "Median seconds"]]
     for name, *task in [
         ("T-maze of 100 steps, to 0.9", partial(gym.make, "reinforce_envs:TMaze-v0", length=100), 0.9, 500_000),
@@ -57,3 +61,14 @@ if __name__ == "__main__":
         rows.append([name, f"{task[2]:,}", f"{np.isfinite(runs[:, 0]).sum()} of 10", f"{steps:,.0f}", f"{seconds:.1f}"])
     show(rows)
     print("In 15 times those seconds, RecurrentPPO reaches {:.0f} after {:,} steps".format(*peer_after(15 * seconds)))
+
+
+def pendulum():
+    env = "rl_zoo3.import_envs:PendulumNoVel-v1"
+    runs = compare(env, ["natural"], 10, FIRST_SEED, tuned=True, progress_bar=False).runs
+    print("Pendulum without velocity, by seed:", *(f"{x:.0f}" for x in sorted(run["final_return"] for run in runs)))
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or ["speed", "solving", "pendulum"]:
+        globals()[name]()

@@ -6,16 +6,16 @@ import gymnasium as gym
 import numpy as np
 from matplotlib import pyplot as plt
 
-from sb3_reinforce import Reinforce
+from sb3_reinforce import NaturalReinforce
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--steps", type=int, default=2_000_000)
+parser.add_argument("--steps", type=int, default=1_000_000)
 parser.add_argument("--seed", type=int, default=0)
 args = parser.parse_args()
 
 env = gym.make_vec("Tour-v0", 64)
-settings = {"baseline": "leave_one_out", "group_size": 4, "gamma": 1, "learning_rate": lambda left: 0.005 * left}
-model = Reinforce("PointerPolicy", env, seed=args.seed, **settings).learn(args.steps)
+model = NaturalReinforce("PointerPolicy", env, baseline="leave_one_out", group_size=4, gamma=1, seed=args.seed)
+model.learn(args.steps)
 
 
 def learned(observation):

@@ -36,6 +36,7 @@ from sb3_reinforce.rollout.collector import Collector, source_class
 from sb3_reinforce.rollout.normalizer import Normalizer
 from sb3_reinforce.rollout.planner import Planner, check_n_episodes, warn_of_few_updates
 from sb3_reinforce.rollout.source import Source
+from sb3_reinforce.rollout.stepping import SteppingSource
 
 Model = TypeVar("Model", bound="BaseReinforce")
 Env = GymEnv | VectorEnv | str | None
@@ -292,13 +293,17 @@ class BaseReinforce(OnPolicyAlgorithm):
 
     @property
     def current_ent_coef(self) -> float:
-        if self.ent_coef is not None or not self.DEFAULTS.exploration:
+        if self.ent_coef is not None or not self._exploration:
             return self.ent_coef or 0.0
         if self._default_ent_coef is None:
             size = 1.0 if self.normalize_advantage else float(np.abs(self.rollout_buffer.advantages).mean())
             lost = (self._first_entropy - self._entropy) / math.prod(self.action_space.shape or ())
-            self._default_ent_coef = defaults.ent_coef(self.DEFAULTS, size, lost, self._current_progress_remaining)
+            self._default_ent_coef = defaults.ent_coef(self._exploration, size, lost, self._current_progress_remaining)
         return self._default_ent_coef
+
+    @property
+    def _exploration(self) -> float:
+        return self.DEFAULTS.exploration
 
     @property
     def _units(self) -> policy_setup.Units:
@@ -457,7 +462,8 @@ class BaseReinforce(OnPolicyAlgorithm):
         if resets:
             source.note_reset(self._last_obs)  # type: ignore[arg-type]
             source.in_order = True
-        refuse_shared_env(callback, self.env)
+        if isinstance(source, SteppingSource):  # workers train on envs of their own
+            refuse_shared_env(callback, self.env)
         self._total_episodes = None
         return total, callback
 

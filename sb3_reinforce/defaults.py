@@ -7,7 +7,7 @@ by looking at itself, so none favours an episode for how it goes.
 
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -42,6 +42,7 @@ class Defaults:
     exploration: float = 0.0  # the largest entropy bonus, in units of the mean size of an advantage
     value_learning_rate: float = 0.0
     min_value_steps: int = 0
+    grown_steps: int = 400  # the most that a batch grows to as the run goes on
 
     def n_value_steps(self, n_rows: int) -> int:
         """A larger batch makes a longer step, which the critic must keep up with."""
@@ -50,8 +51,8 @@ class Defaults:
 
 # With no baseline and small steps, the hidden layers hardly learn, so they must start with varied features.
 REINFORCE = Defaults(1.5e-3, 128, 4, first_layer=(1.0, 0.7))
-WITH_BASELINE = Defaults(4e-3, 64, 1, exploration=0.4, value_learning_rate=5e-3, min_value_steps=3)
-NATURAL = Defaults(2e-3, 1024, 4, exploration=0.8, value_learning_rate=3e-3, min_value_steps=20)
+WITH_BASELINE = Defaults(4e-3, 64, 1, exploration=0.4, value_learning_rate=5e-3, min_value_steps=3, grown_steps=1024)
+NATURAL = Defaults(2e-3, 1024, 4, value_learning_rate=3e-3, min_value_steps=20)
 
 
 # Exploration
@@ -60,17 +61,18 @@ EXPLORING_SHARE = 0.4  # of the budget
 UNBOUNDED = 1e6  # SB3 refuses infinite actions, so a box this wide stands for them, and says nothing of their size
 
 
-def ent_coef(defaults: Defaults, advantage_size: float, entropy_lost: float, progress_remaining: float) -> float:
+def ent_coef(exploration: float, advantage_size: float, entropy_lost: float, progress_remaining: float) -> float:
     """
     The entropy bonus keeps actions alive until their use is found, and then gives way to the reward.
 
     It grows with the share of its options that the policy has given up. So it costs little where learning needs no
     certainty, and never widens a policy beyond its start.
 
+    :param exploration: The largest bonus, in units of ``advantage_size``
     :param entropy_lost: Since the first update, for each component of the action
     """
     given_up = max(1 - math.exp(-entropy_lost), 0)
-    return defaults.exploration * advantage_size * given_up * max(1 - (1 - progress_remaining) / EXPLORING_SHARE, 0)
+    return exploration * advantage_size * given_up * max(1 - (1 - progress_remaining) / EXPLORING_SHARE, 0)
 
 
 # The start and the step
@@ -79,6 +81,7 @@ def ent_coef(defaults: Defaults, advantage_size: float, entropy_lost: float, pro
 # the next layer. One-hot states stay closer together than measured ones, so that one success teaches them all.
 ONE_HOT_FIRST_LAYER = 0.2, 0.0
 MOST_ENVS, LARGEST_RATE = 25, 0.01  # beyond these, a higher rate overshoots
+LAST_KL, RARE_REWARD_DAMPING = 0.003, 0.1
 LOG_STD_UNIT = 6.0  # under Adam, a mean is moved by a whole layer of weights, and its width by only one
 
 
@@ -103,9 +106,9 @@ def _length_of_run(budget: int) -> float:
     return min(max(budget / TIMESTEPS, 1), 5)
 
 
-def target_kl(progress_remaining: float, budget: int) -> float:
+def target_kl(first_kl: float, progress_remaining: float, budget: int) -> float:
     """Long steps find the way, and short ones settle the noise. A longer run can afford shorter steps throughout."""
-    return (0.003 + (0.04 - 0.003) * progress_remaining) / _length_of_run(budget) ** 0.5
+    return (LAST_KL + (first_kl - LAST_KL) * progress_remaining) / _length_of_run(budget) ** 0.5
 
 
 def curvature_decay(budget: int) -> float:
@@ -113,12 +116,30 @@ def curvature_decay(budget: int) -> float:
     return 1 - 0.4 / _length_of_run(budget)
 
 
-def cg_damping(observation_space: spaces.Space) -> float:
-    """
-    Damping holds back the directions that few of the batch's states speak for. Between measurements those are mostly
-    noise. But each discrete state has weights of its own, and a rare one must be free to learn.
-    """
-    return 0.01 if isinstance(observation_space, spaces.Discrete | spaces.MultiDiscrete) else 0.2
+Network = Literal["mlp", "pointer", "other"]
+
+
+class NaturalStep(NamedTuple):
+    first_kl: float
+    damping: float  # which holds back the directions that few of the batch's states speak for
+    exploration: float
+
+
+def natural_step(observation_space: spaces.Space, action_space: spaces.Space, network: Network) -> NaturalStep:
+    """How bold the step can be depends on how much one state tells the network about the others."""
+    if isinstance(observation_space, spaces.Discrete | spaces.MultiDiscrete):
+        return NaturalStep(0.04, 0.01, 0.8)  # each state has weights of its own, and must explore and learn by itself
+    if network == "pointer":  # all items share its few weights, so even a small batch speaks for every direction
+        return NaturalStep(0.04, 0.05, 0.8)
+    if network == "mlp" and not isinstance(action_space, spaces.Box):
+        # Between measurements the rare directions are mostly noise. With those damped, long steps are safe.
+        return NaturalStep(0.07, 1.0, 0.2)
+    return NaturalStep(0.04, 0.2, 0.8)  # a Gaussian has one width for all states, and once that shrinks none explores
+
+
+def cg_damping(step: NaturalStep, rewards: np.ndarray) -> float:
+    """A batch with few rewards speaks for few directions, and a free step would follow its noise in all the others."""
+    return max(step.damping, RARE_REWARD_DAMPING) if np.count_nonzero(rewards) < RARE_REWARDS else step.damping
 
 
 # Memory
@@ -142,9 +163,9 @@ OTHER_EPISODES = 8  # for a baseline that reads the batch's other episodes
 ROOM_FOR_UPDATES = 30
 GROUPS = 8  # so that one step does not follow one instance
 FIRST_EPISODES = 16  # the most that waiting envs play before anything is known of their lengths
-GROWTH, GROWN_STEPS = 64, 400  # a batch grows with the steps done, as one part in the first, up to the second
+GROWTH = 48  # a batch grows with the steps done, as one part in this many
 RARE_REWARDS, RARE_REWARD_STEPS = 64, 1024  # a batch waits for this many rewards, or this many steps
-PLAYED_PER_UNUSED, LOCKSTEP_STEPS = 6, (2**16, 2**19)
+PLAYED_PER_UNUSED, LOCKSTEP_STEPS = 6, (2**16, 2**17)
 # A run must not depend on the number of workers, so its defaults are those of this many envs that can wait.
 WORKER_ENVS = 16
 EPISODES_PER_WORKER = 4  # with fewer, workers spend much of a batch waiting for its longest episode
@@ -161,13 +182,14 @@ class LastBatch(NamedTuple):
 def batch_steps(defaults: Defaults, last: LastBatch | None, n_envs: int, steps_done: int, budget: int) -> float:
     """About how many steps the next batch should hold: the most that any of these aims asks for."""
     # Small batches make a quick start. Later the gradient is fainter, and larger ones are steadier and cheaper.
-    aims = [defaults.min_steps, min(steps_done / GROWTH, GROWN_STEPS)]
+    aims = [defaults.min_steps, min(steps_done / GROWTH, defaults.grown_steps)]
     if last is not None:
         aims.append((defaults.min_episodes - 1) * last.mean_length + 1)
         # Where rewards are rare, wait for several. After a full step on one lucky episode, the policy would settle
         # before it had explored.
         aims.append(min(RARE_REWARDS * last.steps_per_reward, RARE_REWARD_STEPS))
         # Envs in lockstep waste steps while the slowest finishes. Keep that share small, but leave room for updates.
+        # Past the upper limit a batch holds more than one step can use, and learning only gets slower.
         most = min(max(budget / PLAYED_PER_UNUSED, LOCKSTEP_STEPS[0]), LOCKSTEP_STEPS[1])
         aims.append(min((PLAYED_PER_UNUSED - 1) * last.n_unused - n_envs * last.mean_length, most))
     return max(aims)

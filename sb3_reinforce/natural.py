@@ -12,7 +12,7 @@ from sb3_reinforce import defaults
 from sb3_reinforce.base import Env
 from sb3_reinforce.compat.threads import full_precision
 from sb3_reinforce.fisher import Fisher
-from sb3_reinforce.policy_setup import parameter_units
+from sb3_reinforce.policy_setup import network_kind, parameter_units
 from sb3_reinforce.rollout import EpisodeBuffer
 from sb3_reinforce.with_baseline import ReinforceWithBaseline
 
@@ -32,7 +32,7 @@ class NaturalReinforce(ReinforceWithBaseline):
     :param target_kl: The step size, as a number or a schedule. A step that turns out longer is shrunk. By default
         it falls over the budget.
     :param cg_damping: More turns the step towards the plain gradient, and makes it safer where F is poorly known. By
-        default it suits the kind of observation.
+        default it suits the spaces, the network and how rare the rewards are.
     :param cg_max_steps: The most conjugate-gradient iterations spent on x
     """
 
@@ -59,7 +59,8 @@ class NaturalReinforce(ReinforceWithBaseline):
 
     def take_step(self, batch: EpisodeBuffer) -> None:
         """Follow the natural gradient. ``train`` then shrinks the step if its true KL is over the bound."""
-        target_kl, damping = self.current_target_kl, self.cg_damping or 0.0
+        target_kl = self.current_target_kl
+        damping = defaults.cg_damping(self._step, batch.rewards) if self.cg_damping is None else self.cg_damping
         with full_precision(self.device):
             fisher = Fisher(self.agent, batch, parameter_units(self.policy, self._action_unit))
             gradient = fisher.gradient()
@@ -80,13 +81,19 @@ class NaturalReinforce(ReinforceWithBaseline):
     @property
     def current_target_kl(self) -> float | None:
         if self.target_kl is None:
-            return defaults.target_kl(self._current_progress_remaining, self._total_timesteps)
+            return defaults.target_kl(self._step.first_kl, self._current_progress_remaining, self._total_timesteps)
         return super().current_target_kl
+
+    @property
+    def _exploration(self) -> float:
+        return self._step.exploration
 
     def make_value_optimizer(self, groups: list[dict[str, Any]]) -> th.optim.Optimizer:
         return self.policy.optimizer_class(groups, **{"lr": 0.0, **self.policy.optimizer_kwargs})
 
     def _setup_model(self) -> None:
-        if self.cg_damping is None:
-            self.cg_damping = defaults.cg_damping(self.observation_space)
         super()._setup_model()
+        self._step = defaults.natural_step(self.observation_space, self.action_space, network_kind(self.policy))
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_step"]

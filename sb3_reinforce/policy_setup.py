@@ -79,6 +79,12 @@ def is_recurrent(policy_class: object) -> bool:
     return isinstance(policy_class, type) and issubclass(policy_class, MlpLstmPolicy)
 
 
+def network_kind(policy: ActorCriticPolicy) -> defaults.Network:
+    if is_pointer(type(policy)):
+        return "pointer"
+    return "other" if is_recurrent(type(policy)) or has_convolutions(policy) else "mlp"
+
+
 def without_own_masks(policy: T) -> T | str:
     """sb3-contrib's maskable policies are SB3's with masks added, and here the agent adds those."""
     names = {"MaskableActorCriticPolicy": "Mlp", "MaskableActorCriticCnnPolicy": "Cnn"}

@@ -51,14 +51,20 @@ def test_a_tours_return_is_minus_its_length():
     assert lengths == {1.4, 1.6, 1.8}  # round the rectangle, or with both diagonals and either pair of sides
 
 
+def test_a_salesman_sees_the_cities_round_their_middle():
+    cities = [[0.5, 0], [0.9, 0.5], [0.1, 0.5]]  # he is south of the middle, so east is a quarter turn anticlockwise
+    items = gym.make("Tour-v0", n_cities=3).reset(options={"cities": cities})[0]["items"]
+    assert items[1:, 4:] == pytest.approx(np.array([[0.4, 0.5], [0.4, -0.5]]))
+
+
 def test_what_a_salesman_sees():
     env = gym.make("Tour-v0", n_cities=3)
     env.reset(options={"cities": [[0.3, 0], [0.3, 0.4], [0, 0]]})
     observation = env.step(1)[0]
     # He faces home, which is due south. City 2 is 0.4 ahead and 0.3 to the west, which is on his right.
-    assert observation["items"][2] == pytest.approx([0.4, -0.3, 0.5, 0.3]) and observation["context"] == pytest.approx(
-        0.4
-    )
+    assert observation["items"][2, :5] == pytest.approx([0.4, -0.3, 0.5, 0.3, 0]) and observation[
+        "context"
+    ] == pytest.approx(0.4)
     with pytest.raises(ValueError, match="has not been visited"):
         env.step(1)
 
@@ -100,7 +106,7 @@ def test_neither_order_nor_padding_matters(scrambled):
     observation, _ = gym.make("Tour-v0", n_cities=7).reset(seed=0)
     order = np.random.default_rng(0).permutation(10)
     padded = observation | {
-        "items": np.vstack([observation["items"], np.full((3, 4), 9)])[order],
+        "items": np.vstack([observation["items"], np.full((3, 6), 9)])[order],
         "action_mask": np.append(observation["action_mask"], [0] * 3)[order],
     }
     (plain, value), (moved, same_value) = (scores(scrambled.policy, x) for x in (observation, padded))

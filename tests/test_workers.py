@@ -14,19 +14,21 @@ import gymnasium as gym
 import numpy as np
 import psutil
 import pytest
+import torch as th
 from gymnasium import spaces
 from sb3_contrib.common.maskable.evaluation import evaluate_policy as evaluate_with_masks
 from stable_baselines3.common.callbacks import CheckpointCallback, EvalCallback, StopTrainingOnMaxEpisodes
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.monitor import Monitor, load_results
 from stable_baselines3.common.policies import ActorCriticPolicy
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import VecMonitor, VecNormalize
 
 from sb3_reinforce import EpisodeWorkers, NaturalReinforce, Reinforce, ReinforceWithBaseline, StopTrainingOnMeanReward
 from sb3_reinforce.analysis import measure_estimator
 from sb3_reinforce.workers import remote
 from toys import IMAGE, SMALL, TABULAR, Hook, Scripted, scalars
-from worker_envs import Erratic, Stubborn, ThreadPool
+from worker_envs import Death, Erratic, Stubborn, ThreadPool
 
 
 @pytest.fixture(scope="module")
@@ -77,6 +79,7 @@ def test_each_episode_is_the_one_that_its_seed_and_actions_give(two, algorithm):
     finals, ends = iter(batch.final_observations), batch.last_rows + 1
     for seed, end, length, cut in zip(batch.episode_seeds, ends, batch.episode_lengths, batch.truncated, strict=True):
         np.random.seed(seed)
+        env.action_space.seed(int(seed) + 1)
         observation, _ = env.reset(seed=int(seed))
         for row in range(end - length, end):
             assert np.array_equal(observation, batch.observations[row])
@@ -95,7 +98,7 @@ def test_the_gradient_is_unbiased(on_threads, batch):
 
 
 class Tempered(ActorCriticPolicy):
-    temperature = 1.0
+    temperature = th.ones(3)
 
     def _get_action_dist_from_latent(self, latent_pi):
         return self.action_dist.proba_distribution(self.action_net(latent_pi) / self.temperature)
@@ -131,7 +134,7 @@ def test_workers_play_the_policy_as_it_is_now(on_threads, make, policy, settings
             errors.append(abs(agent.evaluate(batch, rows).log_prob.detach().numpy() - batch.log_probs[rows]).max())
 
     def cool(*_):
-        model.policy.temperature = 0.5 ** len(errors)
+        model.policy.temperature = th.tensor([0.1, 1, 1])
 
     model = Reinforce(policy, on_threads(make, 2), 0.005, n_episodes=4, seed=0, **settings)
     model.learn(callback=Hook(lambda _: True, compare), total_episodes=8)
@@ -141,8 +144,8 @@ def test_workers_play_the_policy_as_it_is_now(on_threads, make, policy, settings
 
 
 def test_weights_go_to_each_worker_once_a_batch(on_threads, monkeypatch):
-    sent, answer = [], remote._answer
-    monkeypatch.setattr(remote, "_answer", lambda *message: sent.append(message[1]) or answer(*message))
+    sent, answer = [], remote._play
+    monkeypatch.setattr(remote, "_play", lambda *message: sent.append(message[1]) or answer(*message))
     monkeypatch.setattr(ThreadPool, "latency", 0)
     Reinforce("MlpPolicy", on_threads(Erratic, 1), n_episodes=16).learn(total_episodes=48)
     counts = {name: sum(x[name].pickled is not None for x in sent if name in x) for name in sent[-1]}
@@ -167,7 +170,7 @@ def test_callbacks_see_every_step_and_can_edit_rewards(two):
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_sb3s_tools_work(on_threads):
     model = ReinforceWithBaseline("MlpPolicy", on_threads("CartPole-v1", 2), tensorboard_log="logs", seed=0)
-    evaluation = EvalCallback(make_vec_env("CartPole-v1"), eval_freq=1000, n_eval_episodes=1, log_path=".", verbose=0)
+    evaluation = EvalCallback(model.get_env(), eval_freq=1000, n_eval_episodes=1, log_path=".", verbose=0)
     stop = StopTrainingOnMeanReward(60)
     model.learn(50_000, [evaluation, CheckpointCallback(2000, "saved"), stop], progress_bar=False)
     assert stop.solved and evaluation.evaluations_timesteps[:2] == [1000, 2000]
@@ -197,6 +200,8 @@ def test_bad_set_ups_are_refused(two, on_threads):
     for arguments, message in [
         ((Erratic(),), "id or a function"),
         ((Erratic, 0), "n_workers must be"),
+        ((lambda: Monitor(Erratic(), "file"),), "VecMonitor"),
+        ((partial(lambda lock: Erratic(), threading.Lock()),), "cannot be sent"),
         ((lambda: make_vec_env(Erratic),), "one Gymnasium env"),
         ((lambda: make_vec_env(Erratic, monitor_kwargs={"allow_early_resets": False}).envs[0],), "start afresh"),
     ]:
@@ -220,7 +225,9 @@ def test_an_endless_episode_is_cut_where_the_user_says_or_refused(on_threads, mo
     assert Reinforce("MlpPolicy", declared, n_episodes=1).learn(1).num_timesteps == 400
 
 
-@pytest.mark.parametrize(("error", "arrives_as"), [(KeyError("jam"), KeyError), (None, RuntimeError)])
+@pytest.mark.parametrize(
+    ("error", "arrives_as"), [(KeyError("jam"), KeyError), (SystemExit("jam"), RuntimeError), (None, RuntimeError)]
+)
 def test_an_envs_exception_arrives_with_its_traceback(on_threads, error, arrives_as):
     class Jammed(Erratic):
         def step(self, action):
@@ -244,26 +251,58 @@ def test_a_worker_that_is_killed_loses_nothing(two):
     assert not psutil.pid_exists(pids[699]) and len(set(pids)) >= 2
 
 
-def test_an_env_that_always_kills_its_worker_is_named(on_threads, monkeypatch):
-    model = Reinforce("MlpPolicy", on_threads(Erratic, 2))
-    monkeypatch.setattr(remote, "_answer", lambda *_: sys.exit())
-    with pytest.raises(RuntimeError, match="died 3 times in the episode with reset seed"):
-        model.learn(1)
+def fails_at(seed, error):
+    class Fragile(Erratic):
+        def reset(self, **kwargs):
+            if kwargs.get("seed") == seed:
+                raise error
+            return super().reset(**kwargs)
+
+    return Fragile
 
 
-def test_a_dask_cluster_gives_the_same_weights_also_when_a_worker_dies(two):
+def test_the_episode_that_kills_its_workers_is_named(on_threads):
+    def batch(make):
+        return Reinforce("MlpPolicy", on_threads(make, 2), n_episodes=30, seed=0).learn(1).rollout_buffer
+
+    seed = batch(Erratic).episode_seeds[5]
+    with pytest.raises(RuntimeError, match=rf"3 workers died .* reset\(seed={seed}\)"):
+        batch(fails_at(seed, Death))
+
+
+def test_a_spare_episode_cannot_fail_the_run(on_threads):
+    def seeds(make, n_workers, n_steps):
+        model = Reinforce("MlpPolicy", on_threads(make, n_workers), n_steps=n_steps, seed=0)
+        return model.learn(1).rollout_buffer.episode_seeds.tolist()
+
+    first, spare, *_ = seeds(Erratic, 1, 50)
+    assert seeds(fails_at(spare, KeyError), 4, 1) == [first]
+
+
+@pytest.mark.filterwarnings("ignore:The environment is already wrapped")
+def test_a_vec_monitor_writes_the_episodes(two):
+    batch = Reinforce("MlpPolicy", VecMonitor(two, ".", info_keywords=("pid",)), n_episodes=7).learn(1).rollout_buffer
+    written = load_results(".")
+    assert written.l.tolist() == batch.episode_lengths.tolist() and written.r.sum() == pytest.approx(
+        batch.rewards.sum()
+    )
+    assert written.pid.nunique() == 2
+
+
+def test_a_dask_cluster_gives_the_same_weights_also_when_all_its_workers_die(two):
     options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard": False}}
     with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
         pids = []
 
-        def kill_one(local, _):
+        def kill_all(local, _):
             if len(pids) == 700:
-                os.kill(pids[-1], signal.SIGKILL)
+                for pid in set(pids):
+                    os.kill(pid, signal.SIGKILL)
             pids.append(local["infos"][0]["pid"])
             return True
 
         with EpisodeWorkers(Erratic, cluster=f" {cluster.scheduler_address}\n") as workers:
-            assert np.array_equal(weights(workers, callback=kill_one, n_episodes=32), weights(two, n_episodes=32))
+            assert np.array_equal(weights(workers, callback=kill_all, n_episodes=32), weights(two, n_episodes=32))
         assert len(set(pids[:700])) == 2 and not psutil.pid_exists(pids[699])
         with distributed.Client(cluster, set_as_default=False) as client:
             assert not any(client.run(lambda: bool(remote._kept)).values())

@@ -11,7 +11,7 @@ from sb3_reinforce.workers.pool import Pool, Worker
 
 
 class Erratic(gym.Env):
-    """Has masks, draws from its own generator and from NumPy's, and ends at any step or at a time limit."""
+    """Has masks, draws from its own generator, NumPy's and its space's, and ends at any step or a time limit."""
 
     observation_space, action_space = spaces.Box(-10, 10, (2,)), spaces.Discrete(3)
 
@@ -30,7 +30,10 @@ class Erratic(gym.Env):
     def step(self, action):
         assert self.action_masks()[action]
         self.t += 1
-        reward, terminated = float(self.shown[0] * (action - 1)), self.np_random.random() < 0.1
+        reward, terminated = (
+            float(self.shown[0] * (action - 1) + self.action_space.sample()),
+            self.np_random.random() < 0.1,
+        )
         return self.observe(), reward, terminated, self.t == 15 and not terminated, {"t": self.t, "pid": os.getpid()}
 
 
@@ -42,9 +45,11 @@ class Stubborn(Exception):
         self.lock = lock
 
 
-class ThreadPool(Pool):
-    """A thread that exits stands for a worker that dies."""
+class Death(BaseException):
+    """Stands for the end of a worker's process."""
 
+
+class ThreadPool(Pool):
     latency = 0.001
 
     def __init__(self, n_workers):
@@ -54,7 +59,7 @@ class ThreadPool(Pool):
         return self._workers
 
     def revive(self, worker, error):
-        return isinstance(error, SystemExit)
+        return isinstance(error, Death)
 
     def close(self):
         for worker in self._workers:

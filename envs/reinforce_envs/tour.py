@@ -23,7 +23,7 @@ class Tours:
         self.shape, self.rows = (n_tours, int(n_cities)), np.arange(n_tours)
         self.action_space = spaces.Discrete(n_cities)
         self.observation_space = spaces.Dict(
-            items=spaces.Box(-1.5, 1.5, (n_cities, 4)),
+            items=spaces.Box(-1.5, 1.5, (n_cities, 6)),
             action_mask=spaces.MultiBinary(n_cities),
             context=spaces.Box(0, 1.5, (1,)),
         )
@@ -60,6 +60,8 @@ class Tours:
         ahead = offsets[:, :1] if len(self.route) > 1 else offsets.mean(axis=1, keepdims=True)
         turned = offsets * np.exp(-1j * np.angle(ahead))
         features = [turned.real, turned.imag, np.abs(offsets), np.abs(self.cities - self.cities[:, :1])]
+        middle = (offsets * self.allowed).sum(axis=1, keepdims=True) / max(self.shape[1] - len(self.route), 1)
+        features += [np.abs(offsets - middle), np.angle((middle - offsets) * middle.conj()) / np.pi]
         items = np.stack(features, axis=2, dtype=np.float32)
         return {"items": items, "action_mask": self.allowed.copy(), "context": items[:, 0, 2:3].copy()}
 
@@ -74,10 +76,11 @@ class Tour(gym.Env):
 
     - **Start:** at city 0. ``reset(options={"cities": points})`` gives the cities, as ``(n_cities, 2)``.
     - **Action:** the next city. One that has been visited is an error.
-    - **Observation:** a dict. ``"action_mask"`` is 1 for each city that has not been visited. ``"items"`` has four
-      numbers for each city: how far ahead and how far to the left it lies for a salesman who faces home, its distance
-      from him, and its distance from home. At home he faces the middle of the cities. ``"context"`` is his own distance
-      from home.
+    - **Observation:** a dict. ``"action_mask"`` is 1 for each city that has not been visited. ``"items"`` has six
+      numbers for each city: how far ahead and how far to the left it lies for a salesman who faces home; its distances
+      from him, from home, and from the middle of the unvisited cities; and how far anticlockwise round that middle it
+      lies from him, in half turns from −1 to 1. At home he faces the middle of all cities. ``"context"`` is his own
+      distance from home.
     - **Reward:** minus the distance travelled. The last step includes the way home.
     - **Termination:** after ``n_cities − 1`` steps. There is no truncation, and ``info`` is empty.
     - **Best return:** about −3.84 on average for 20 cities (Kool, van Hoof and Welling, 2019).

@@ -23,6 +23,7 @@ from sb3_reinforce.rollout.normalizer import Normalizer, NormalizingDictExtracto
 
 ArrayFunction = Callable[[Any], np.ndarray]
 MANY_ROWS = 512  # from here on, it pays to look for observations that repeat
+FEW_STATES = 256  # whose one-hot vectors are worth keeping in a table
 FLOAT32 = np.dtype(np.float32)
 
 ACTIVATIONS: dict[type, Callable[[Any], ArrayFunction]] = {
@@ -143,6 +144,9 @@ def _encoder(space: spaces.Space, normalize_images: bool) -> ArrayFunction:
     if isinstance(space, spaces.Dict):
         encoders = {key: _encoder(subspace, normalize_images) for key, subspace in space.items()}
         return lambda x: np.concatenate([encode(x[key]) for key, encode in encoders.items()], axis=1)
+    if isinstance(space, spaces.Discrete) and space.n <= FEW_STATES:
+        identity = np.eye(space.n, dtype=np.float32)
+        return lambda x: identity.take(x.ravel(), 0)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(int)
         offsets, width = sizes.cumsum() - sizes, sizes.sum()

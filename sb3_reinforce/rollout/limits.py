@@ -57,10 +57,12 @@ class EpisodeLimits:
     def warn_of_cut(self, age: int) -> None:
         if not self.has_warned:
             self.has_warned = True
-            what = f"was cut at max_episode_steps={age}" if self.chosen else f"has not ended after {age} steps"
-            then = "counts as truncated" if self.chosen else "is trained on in pieces, each logged as an episode"
-            advice = "To set the limit yourself, wrap the env in gymnasium.wrappers.TimeLimit."
-            warnings.warn(f"An episode {what} and {then}. {advice}", stacklevel=2)
+            cut = f"An episode was cut at max_episode_steps={age} and counts as truncated."
+            in_pieces = (
+                f"An episode has not ended after {age} steps and is trained on in pieces, each logged as an episode. "
+                "To set the limit yourself, wrap the env in gymnasium.wrappers.TimeLimit."
+            )
+            warnings.warn(cut if self.chosen else in_pieces, stacklevel=2)
 
     def never_ends(self) -> ValueError:
         return ValueError(

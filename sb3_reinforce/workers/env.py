@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 from functools import partial
+from pickle import PicklingError
 from typing import Any, NoReturn
 
+import cloudpickle
 import gymnasium as gym
 from stable_baselines3.common.vec_env import DummyVecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
 from sb3_reinforce.compat.arguments import check_values
 from sb3_reinforce.rollout.probes import can_reset_early
-from sb3_reinforce.workers.crew import Crew
+from sb3_reinforce.workers.crew import Crew, parcel
 from sb3_reinforce.workers.player import Player, monitored
 from sb3_reinforce.workers.pool import ClusterPool, LocalPool
 
@@ -25,7 +27,7 @@ class EpisodeWorkers(DummyVecEnv):
     of the env, for evaluating and rendering, which is never trained on. ``close`` it, or use it in a ``with`` block.
 
     :param make_env: An env's id, or a function of no arguments that returns a new env
-    :param n_workers: By default one for each core, or all that the cluster has
+    :param n_workers: By default one for each core. Of a cluster's workers, at most this many are used.
     :param cluster: A Dask scheduler's address, or a Dask cluster or client, in place of local processes
     """
 
@@ -48,7 +50,12 @@ class EpisodeWorkers(DummyVecEnv):
                 "terminal_on_life_loss=False to AtariWrapper, and leave Monitor's allow_early_resets on."
             )
         spec = self.envs[0].unwrapped.spec
-        self._player = Player(make_env, spec and gym.registry.get(spec.id))
+        try:
+            self._player = parcel(cloudpickle.dumps(Player(make_env, spec and gym.registry.get(spec.id))))
+        except (TypeError, PicklingError) as error:
+            raise ValueError(
+                f"make_env cannot be sent to the workers: {error}. Make locks, files and connections inside it."
+            ) from error
         self._n_workers, self._cluster = n_workers, cluster
         _ = self.crew
 

@@ -3,7 +3,7 @@
 import gc
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -24,6 +24,7 @@ from sb3_reinforce.rollout.infos import Info
 from sb3_reinforce.rollout.plan import BatchPlan
 from sb3_reinforce.rollout.probes import declared_time_limit
 from sb3_reinforce.rollout.tape import Tape
+from sb3_reinforce.rollout.vector_env import layers
 from sb3_reinforce.rollout.waiting import WaitingSource
 from sb3_reinforce.workers.shipping import set_weights
 
@@ -41,6 +42,7 @@ class Rules(NamedTuple):
     sde_sample_freq: int
     max_episode_steps: int  # or 0
     with_infos: bool
+    info_keywords: tuple[str, ...]  # what to add to the summary from the last info
 
 
 class Job(NamedTuple):
@@ -73,11 +75,21 @@ class SeededSource(WaitingSource):
     def _reset(self) -> None:
         pass
 
+    @property
+    def last_info(self) -> Info:
+        return self._infos[0]
+
 
 def monitored(make_env: Callable[[], gym.Env]) -> gym.Env:
     env = make_env()
     if not isinstance(env, gym.Env):
         raise ValueError(f"make_env must return one Gymnasium env, not a {type(env).__name__}")
+    if any(isinstance(layer, Monitor) and layer.results_writer for layer in layers(env)):
+        env.close()
+        raise ValueError(
+            "The workers' Monitors would overwrite each other's file. Leave it out of make_env, and train on "
+            "VecMonitor(EpisodeWorkers(...), filename)."
+        )
     return env if is_wrapped(env, Monitor) else Monitor(env)
 
 
@@ -86,22 +98,25 @@ class Player:
 
     def __init__(self, make_env: Callable[[], gym.Env], spec: EnvSpec | None) -> None:
         self._make_env, self._spec = make_env, spec
-        self._env: VecEnv | None = None
+        self._env: DummyVecEnv | None = None
         self._set_up_for: tuple[object, ...] = ()
         self._weights: list[np.ndarray] = []
         self.whereabouts = ""  # to go before a traceback
 
     def play(
         self, job: Job | None, policy: ActorCriticPolicy | None = None, weights: list[np.ndarray] | None = None
-    ) -> list[Episode]:
+    ) -> Iterator[Episode]:
         """With no job, only make the env."""
         if self._env is None:
             if self._spec is not None:
                 gym.registry.setdefault(self._spec.id, self._spec)
             self._env = DummyVecEnv([lambda: monitored(self._make_env)])
+            inner = self._env.envs[0].unwrapped
+            spaces = self._env.action_space, inner.action_space, inner.observation_space
+            self._spaces = list({id(space): space for space in spaces}.values())
             gc.freeze()  # loky collects garbage every second, and going through all of torch's objects is slow
         if job is None or policy is None or weights is None:
-            return []
+            return
         if self._set_up_for != (needs := (policy, job.rules.masked, job.rules.sde_sample_freq)):
             self._set_up(self._env, policy, job.rules)
             self._set_up_for, self._weights = needs, []
@@ -109,7 +124,8 @@ class Player:
             set_weights(policy, weights)
             self._weights = weights
         with few_threads(torch_too=True):  # sums come out alike only on the same number of threads
-            return [self._episode(seeds, job.rules) for seeds in job.seeds]
+            for seeds in job.seeds:
+                yield self._episode(seeds, job.rules)
 
     def _set_up(self, env: VecEnv, policy: ActorCriticPolicy, rules: Rules) -> None:
         self._agent = make_agent(policy, sde_sample_freq=rules.sde_sample_freq, masked=rules.masked)
@@ -129,8 +145,10 @@ class Player:
             infos.append(step["infos"][0])
             return True
 
-        random.seed(seeds.reset)  # for envs that draw from the global generators
+        random.seed(seeds.reset)  # for envs that do not draw from their own generator
         np.random.seed(seeds.reset)
+        for offset, space in enumerate(self._spaces, start=1):
+            space.seed(seeds.reset + offset)
         th.default_generator.manual_seed(seeds.actions)
         agent.use_rng(np.random.default_rng(seeds.actions))
         agent.begin_rollout(1, rules.greedy)
@@ -140,6 +158,7 @@ class Player:
         source.play(agent, [plan], tape, keep_info if rules.with_infos else None)
         tape.unload(buffer, agent.dtype)
         summary = tape.infos[len(buffer) - 1]
+        summary |= {key: source.last_info[key] for key in rules.info_keywords if key in source.last_info}
         if "cut" in summary and not rules.max_episode_steps:
             raise ValueError(
                 f"Workers play whole episodes, and one has not ended after {len(buffer):,} steps. Wrap the env in "

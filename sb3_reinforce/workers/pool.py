@@ -19,7 +19,8 @@ CONNECT_SECONDS, WORKER_SECONDS = 15, 120  # how long to wait for a scheduler, a
 
 def new_process() -> loky.ProcessPoolExecutor:
     """A pool of one, because a process that crashes takes its whole pool with it."""
-    return loky.ProcessPoolExecutor(1, initializer=_obey, initargs=(os.getpid(),), env=ONE_THREAD)
+    variables = ONE_THREAD | {"PYTHONHASHSEED": "0"}  # so that all go through a set of names in the same order
+    return loky.ProcessPoolExecutor(1, initializer=_obey, initargs=(os.getpid(),), env=variables)
 
 
 def _obey(parent: int) -> None:
@@ -90,7 +91,7 @@ class LocalPool(Pool):
 
 
 class ClusterPool(Pool):
-    """Each job names the worker that has its parcels. If that one has died, Dask itself gives the job to another."""
+    """Each job names the worker that has its parcels. One that dies is no longer listed, and may come back anew."""
 
     latency = 0.02
 
@@ -99,16 +100,17 @@ class ClusterPool(Pool):
         self._workers: dict[str, Worker] = {}
 
     def workers(self) -> list[Worker]:
-        while not (addresses := list(self._client.nthreads())[: self._most]):
+        while not (listed := self._client.nthreads()):
             self._client.wait_for_workers(1, WORKER_SECONDS)
+        addresses = sorted(listed, key=lambda address: address not in self._workers)[: self._most]
         self._workers = {address: self._workers.get(address) or self._worker_at(address) for address in addresses}
         return list(self._workers.values())
 
     def _worker_at(self, address: str) -> Worker:
-        return Worker(self._client.get_executor(workers=[address], allow_other_workers=True, pure=False))
+        return Worker(self._client.get_executor(workers=[address], pure=False))
 
     def revive(self, worker: Worker, error: BaseException) -> bool:
-        return False
+        return type(error).__name__ == "KilledWorker"  # one that came back at the same address, and died again
 
     def close(self) -> None:
         self._client.close()

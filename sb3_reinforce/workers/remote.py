@@ -3,6 +3,8 @@
 import pickle
 import threading
 import traceback
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -27,38 +29,41 @@ class Failure(NamedTuple):
 
 def serve(message: bytes) -> bytes:
     """
-    Answer ``(crew, parcels, job)`` with what the parcel named ``player`` makes of the job and the other parcels.
+    Answer ``(crew, parcels, job)`` with the episodes that the parcel named ``player`` plays, given the other parcels.
 
-    The answer is a :class:`Failure` if that raises, and ``None`` if a parcel that was left out is not here.
+    If one raises, the list ends there with a :class:`Failure`. It is empty if a parcel that was left out is not here.
     """
     crew, parcels, job = pickle.loads(message)
+    answers: list[bytes] = []
     with _lock:
         try:
-            return cloudpickle.dumps(_answer(crew, parcels, job))
-        except Exception as error:
+            for episode in _play(crew, parcels, job):
+                answers.append(cloudpickle.dumps(episode))
+        except (Exception, SystemExit) as error:
             where = _kept[crew]["player"][1].whereabouts if "player" in _kept[crew] else ""
-            return cloudpickle.dumps(Failure(_portable(error), where + traceback.format_exc()))
+            answers.append(cloudpickle.dumps(Failure(_portable(error), where + traceback.format_exc())))
+    return pickle.dumps(answers)
 
 
-def _answer(crew: str, parcels: dict[str, Parcel], job: object) -> object:
+def _play(crew: str, parcels: dict[str, Parcel], job: object) -> Iterable[object]:
     kept = _kept[crew] = _kept.pop(crew, {})
     for oldest in list(_kept)[:-MOST_CREWS]:
         _close(oldest)
     for name, (version, pickled) in parcels.items():
         if name not in kept or kept[name][0] != version:
             if pickled is None:
-                return None
+                return []
             kept[name] = version, pickle.loads(pickled)
     contents = {name: kept[name][1] for name in parcels}
     return contents.pop("player").play(job, **contents)
 
 
-def _portable(error: Exception) -> Exception:
-    """An exception whose class takes its own arguments, or that holds a lock or a file, does not survive pickling."""
-    try:
-        return pickle.loads(cloudpickle.dumps(error))
-    except Exception:
-        return RuntimeError(f"{type(error).__name__}: {error}")
+def _portable(error: BaseException) -> Exception:
+    """Not every exception survives pickling, and a ``SystemExit`` would end the user's program without a word."""
+    with suppress(Exception):
+        if isinstance(error, Exception):
+            return pickle.loads(cloudpickle.dumps(error))
+    return RuntimeError(f"{type(error).__name__}: {error}")
 
 
 def forget(crew: str) -> None:

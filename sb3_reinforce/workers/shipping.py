@@ -9,8 +9,6 @@ import numpy as np
 import torch as th
 from torch import nn
 
-SIMPLE = (bool, int, float, str, np.generic)
-
 
 def _tensors(policy: nn.Module) -> list[th.Tensor]:
     return [*policy.parameters(), *policy.buffers()]
@@ -26,18 +24,13 @@ def set_weights(policy: nn.Module, weights: list[np.ndarray]) -> None:
         tensor.copy_(th.from_numpy(array))
 
 
-def settings_of(policy: nn.Module) -> list[object]:
-    """What else a callback may change between batches, such as a temperature."""
-    return [value for module in policy.modules() for value in vars(module).values() if isinstance(value, SIMPLE)]
-
-
 def pickled_structure(policy: nn.Module) -> bytes:
-    """The policy on the CPU, with empty weights and no optimiser."""
+    """The policy on the CPU, with empty weights, and without its optimiser or the distribution that it last used."""
     weights = {id(tensor) for tensor in _tensors(policy)}
 
     class Pickler(cloudpickle.Pickler):
         def reducer_override(self, x: Any) -> Any:
-            if isinstance(x, th.optim.Optimizer):
+            if isinstance(x, th.optim.Optimizer | th.distributions.Distribution):
                 return type(None), ()
             if id(x) in weights:
                 return _empty, (tuple(x.shape), x.dtype, isinstance(x, nn.Parameter))

@@ -1,14 +1,15 @@
 """The source for ``EpisodeWorkers``. On the tape, and to callbacks, its episodes look like those of one env."""
 
 import math
+import time
 import warnings
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecMonitor, VecTransposeImage
 
 from sb3_reinforce import defaults
-from sb3_reinforce.agents import Agent
+from sb3_reinforce.agents import Agent, NumpyAgent
 from sb3_reinforce.observations import Observations, take, zeros
 from sb3_reinforce.rollout.plan import BatchPlan
 from sb3_reinforce.rollout.source import OnStep, Source
@@ -17,6 +18,7 @@ from sb3_reinforce.workers import shipping
 from sb3_reinforce.workers.crew import parcel
 from sb3_reinforce.workers.env import EpisodeWorkers
 from sb3_reinforce.workers.player import Episode, Rules, Seeds
+from sb3_reinforce.workers.remote import Parcel
 
 THE_ENV = np.ones(1, bool)  # as a mask
 
@@ -25,7 +27,11 @@ class WorkerSource(Source):
     can_wait = True
 
     def __init__(self, env: VecEnv) -> None:
-        inner = env.venv if type(env) is VecTransposeImage else env
+        inner = env
+        self._monitors: list[VecMonitor] = []
+        while isinstance(inner, VecEnvWrapper) and type(inner) in (VecTransposeImage, VecMonitor):  # we do their work
+            self._monitors += [inner] if isinstance(inner, VecMonitor) else []
+            inner = inner.venv
         if not isinstance(inner, EpisodeWorkers):
             raise ValueError(
                 f"{type(inner).__name__} would see none of the steps that EpisodeWorkers plays. Wrap the env inside "
@@ -33,7 +39,8 @@ class WorkerSource(Source):
             )
         super().__init__(env)
         self._workers, self._observations = inner, zeros(self.space, 1)
-        self._shipped: list[object] = []  # the agent and the settings that the workers' policy was made from
+        self._policy = parcel(b"")
+        self._shipped_for: Agent | None = None
         self._mean_length, self._masked, self._has_warned = math.inf, False, False
 
     @classmethod
@@ -69,10 +76,9 @@ class WorkerSource(Source):
         it would on one env. Those that it does not admit are dropped unseen.
         """
         crew, plan, n_rows = self._workers.crew, plans[0], 0
-        if self._shipped != (current := [agent, *shipping.settings_of(agent.policy)]):
-            self._shipped, self._policy = current, parcel(shipping.pickled_structure(agent.policy))
-        parcels = {"policy": self._policy, "weights": parcel(shipping.pickled_weights(agent.policy))}
-        rules = Rules(agent.greedy, self._masked, agent.sde_sample_freq, self.limits.chosen, with_infos)
+        parcels = {"policy": self._structure(agent), "weights": parcel(shipping.pickled_weights(agent.policy))}
+        keywords = tuple(key for monitor in self._monitors for key in monitor.info_keywords)
+        rules = Rules(agent.greedy, self._masked, agent.sde_sample_freq, self.limits.chosen, with_infos, keywords)
         rng = np.random.default_rng(agent.rng.integers(2**63))  # how much of this is used depends on the workers
 
         if plan.n_steps is None:
@@ -93,6 +99,13 @@ class WorkerSource(Source):
                 self._mean_length = min(self._mean_length, n_rows)
                 if not plan.admit(THE_ENV, n_rows).any():
                     return
+
+    def _structure(self, agent: Agent) -> Parcel:
+        """A callback may change any attribute, such as a temperature. Only a plain MLP has none that matters."""
+        if agent is not self._shipped_for or not isinstance(agent, NumpyAgent):
+            self._shipped_for, pickled = agent, shipping.pickled_structure(agent.policy)
+            self._policy = self._policy if pickled == self._policy.pickled else parcel(pickled)
+        return self._policy
 
     def _warn_if_idle(self, n_episodes: int, n_workers: int) -> None:
         if n_episodes < n_workers and not self._has_warned:
@@ -131,6 +144,12 @@ class WorkerSource(Source):
             tape.final_observations.write(episode.final_observation)
         if "cut" in episode.summary:
             self.limits.warn_of_cut(len(rewards))
+        for monitor in self._monitors:
+            if monitor.results_writer is not None:
+                row = {"r": episode.rewards.sum(), "l": len(rewards), "t": round(time.time() - monitor.t_start, 6)}
+                monitor.results_writer.write_row(
+                    row | {key: episode.summary.get(key, math.nan) for key in monitor.info_keywords}
+                )
         self.starts.append(take(episode.observations, np.zeros(1, int)))
         self._observations = episode.final_observation
 

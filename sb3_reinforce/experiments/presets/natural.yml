@@ -21,6 +21,15 @@ Pendulum-v1:
   target_kl: lin_0.03
   n_value_steps: 40
 
+# RL Zoo registers it, in rl_zoo3.import_envs.
+PendulumNoVel-v1:
+  policy: MlpLstmPolicy
+  n_timesteps: 500000
+  n_envs: 16
+  n_episodes: 16
+  gamma: 0.9
+  ent_coef: 0.0
+
 MountainCarContinuous-v0:
   policy: MlpPolicy
   n_timesteps: 200000
