@@ -84,7 +84,7 @@ def long_runs():
 def same_seconds():
     rows = [["Task", "A2C's seconds", "Our steps", "Our seconds", "ReinforceWithBaseline", "Level with A2C"]]
     for task in TASKS:
-        steps = (3 if task in ("Blackjack-v1", "Hopper-v5") else 4) * STEPS
+        steps = (6 if task in ("Taxi-v4", "FrozenLake8x8-v1") else 3) * STEPS  # which takes less time than A2C has
         theirs, their_seconds = scores(peer, "A2C", task)
         ours, seconds = scores(train, ReinforceWithBaseline, task, steps)
         times = [f"{np.median(their_seconds):.0f}", f"{steps:,}", f"{np.median(seconds):.0f}"]

@@ -81,7 +81,7 @@ def ent_coef(exploration: float, advantage_size: float, entropy_lost: float, pro
 # the next layer. One-hot states stay closer together than measured ones, so that one success teaches them all.
 ONE_HOT_FIRST_LAYER = 0.2, 0.0
 MOST_ENVS, LARGEST_RATE = 25, 0.01  # beyond these, a higher rate overshoots
-LAST_KL, RARE_REWARD_DAMPING = 0.003, 0.1
+LAST_KL = 0.003
 LOG_STD_UNIT = 6.0  # under Adam, a mean is moved by a whole layer of weights, and its width by only one
 
 
@@ -137,9 +137,9 @@ def natural_step(observation_space: spaces.Space, action_space: spaces.Space, ne
     return NaturalStep(0.04, 0.2, 0.8)  # a Gaussian has one width for all states, and once that shrinks none explores
 
 
-def cg_damping(step: NaturalStep, rewards: np.ndarray) -> float:
-    """A batch with few rewards speaks for few directions, and a free step would follow its noise in all the others."""
-    return max(step.damping, RARE_REWARD_DAMPING) if np.count_nonzero(rewards) < RARE_REWARDS else step.damping
+def step_for_batch(usual: NaturalStep, rewards: np.ndarray) -> NaturalStep:
+    """A batch with few rewards speaks for few directions. A long or undamped step would follow noise in the others."""
+    return usual if np.count_nonzero(rewards) >= RARE_REWARDS else NaturalStep(0.016, 0.1, 0.8)
 
 
 # Memory

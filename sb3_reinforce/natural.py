@@ -59,8 +59,7 @@ class NaturalReinforce(ReinforceWithBaseline):
 
     def take_step(self, batch: EpisodeBuffer) -> None:
         """Follow the natural gradient. ``train`` then shrinks the step if its true KL is over the bound."""
-        target_kl = self.current_target_kl
-        damping = defaults.cg_damping(self._step, batch.rewards) if self.cg_damping is None else self.cg_damping
+        target_kl, damping = self.current_target_kl, self._step.damping if self.cg_damping is None else self.cg_damping
         with full_precision(self.device):
             fisher = Fisher(self.agent, batch, parameter_units(self.policy, self._action_unit))
             gradient = fisher.gradient()
@@ -85,6 +84,10 @@ class NaturalReinforce(ReinforceWithBaseline):
         return super().current_target_kl
 
     @property
+    def _step(self) -> defaults.NaturalStep:
+        return defaults.step_for_batch(self._usual_step, self.rollout_buffer.rewards)
+
+    @property
     def _exploration(self) -> float:
         return self._step.exploration
 
@@ -93,7 +96,7 @@ class NaturalReinforce(ReinforceWithBaseline):
 
     def _setup_model(self) -> None:
         super()._setup_model()
-        self._step = defaults.natural_step(self.observation_space, self.action_space, network_kind(self.policy))
+        self._usual_step = defaults.natural_step(self.observation_space, self.action_space, network_kind(self.policy))
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_step"]
+        return [*super()._excluded_save_params(), "_usual_step"]
