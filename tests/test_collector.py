@@ -58,7 +58,7 @@ def test_one_env_skips_no_item(source):
 def test_the_cap_cuts_an_endless_env(algorithm, n_envs, batch, source):
     env = source(vec(lambda: Scripted([1], terminates=False), n_envs))
     model = algorithm("MlpPolicy", env, max_episode_steps=7, **batch)
-    with pytest.warns(UserWarning, match="TimeLimit") as caught:
+    with pytest.warns(UserWarning, match="cut at max_episode_steps") as caught:
         batches = train_for(model, 100)
     assert len(caught) == 1
     assert_whole(batches, {7})
