@@ -22,15 +22,16 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedul
 from stable_baselines3.common.utils import FloatSchedule, get_device
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_reinforce import defaults, masks, policy_setup
+from sb3_reinforce import defaults, masks, optimizing, policy_setup
 from sb3_reinforce.agents import Agent, make_agent
 from sb3_reinforce.agents.pointer import PointerPolicy, spaces_for_other_items
 from sb3_reinforce.baselines import Baseline
 from sb3_reinforce.callbacks import EpisodeProgressBar
 from sb3_reinforce.compat import arguments, storage
 from sb3_reinforce.compat.callbacks import CallbackLocals, following_edits, hears_steps, refuse_shared_env
+from sb3_reinforce.compat.predicting import agent_and_masks
 from sb3_reinforce.compat.threads import few_threads
-from sb3_reinforce.observations import MASK_KEY, Observations
+from sb3_reinforce.observations import Observations
 from sb3_reinforce.rollout import EpisodeBuffer, VectorEnvAdapter
 from sb3_reinforce.rollout.collector import Collector, source_class
 from sb3_reinforce.rollout.normalizer import Normalizer
@@ -306,9 +307,9 @@ class BaseReinforce(OnPolicyAlgorithm):
         return self.DEFAULTS.exploration
 
     @property
-    def _units(self) -> policy_setup.Units:
+    def _units(self) -> optimizing.Units:
         unit = None if arguments.has_own_optimizer(self.policy_kwargs) else self._action_unit
-        return policy_setup.parameter_units(self.policy, unit, defaults.LOG_STD_UNIT if self._tunes_adam else 1.0)
+        return optimizing.parameter_units(self.policy, unit, defaults.LOG_STD_UNIT if self._tunes_adam else 1.0)
 
     def _source_for(self, env: VecEnv) -> Source:
         if self._source is None or self._source.env is not env:
@@ -342,16 +343,6 @@ class BaseReinforce(OnPolicyAlgorithm):
         if isinstance(self.action_space, spaces.Box) and hasattr(self.policy, "log_std"):
             self.logger.record("train/std", self.policy.log_std.exp().mean().item())
 
-    def _finite_gradient_norm(self) -> float:
-        gradients = [p.grad for group in self.policy.optimizer.param_groups for p in group["params"]]
-        norm = float(th.cat([gradient.reshape(-1) for gradient in gradients if gradient is not None]).norm())
-        if not math.isfinite(norm):
-            raise ValueError(
-                f"The policy gradient is NaN or infinite at step {self.num_timesteps}, so no weight was changed. "
-                "Look for very large rewards or observations, or lower the learning rate."
-            )
-        return norm
-
     def update_statistics(self, batch: EpisodeBuffer) -> None:
         """Take the batch's observations into the statistics that the policy scales them by, if it has some."""
         for normalizer in self._normalizers:
@@ -382,14 +373,7 @@ class BaseReinforce(OnPolicyAlgorithm):
         :param action_masks: Which actions are allowed, as in sb3-contrib. A model that was trained with masks needs
             them, here or in the observation.
         """
-        agent = self.agent
-        if action_masks is None and self.uses_masks:
-            if not (isinstance(observation, dict) and MASK_KEY in observation):
-                raise ValueError(masks.NO_MASK_GIVEN)
-            action_masks = observation[MASK_KEY]
-        elif action_masks is not None and not self.uses_masks:
-            masks.MaskChecker(self.action_space)
-            agent = make_agent(self.policy, masked=True) if type(agent) is Agent else agent
+        agent, action_masks = agent_and_masks(self.agent, self.uses_masks, observation, action_masks)
         agent.recall(state, episode_start)
         if (actions := agent.predict(observation, deterministic, action_masks)) is not None:
             return actions, agent.remembered(state)
@@ -421,18 +405,21 @@ class BaseReinforce(OnPolicyAlgorithm):
         self.policy.set_training_mode(False)
         policy_setup.draw_sde_noise(policy)
         if not arguments.has_own_optimizer(self.policy_kwargs):
-            policy_setup.choose_optimizer(policy, bool(self.use_rms_prop or self.rms_prop_eps), self.rms_prop_eps)
+            optimizing.choose_optimizer(policy, bool(self.use_rms_prop or self.rms_prop_eps), self.rms_prop_eps)
         if self.learning_rate is None:
-            widest = policy_setup.widest_layer(policy)
-            n_envs = self.n_envs if self.env is None else source_class(self.env).envs_together(self.env)
-            n_envs = 1 if policy_setup.is_recurrent(self.policy_class) else n_envs  # longer steps wreck an LSTM
-            self.learning_rate = defaults.learning_rate(self.DEFAULTS.learning_rate, widest, n_envs)
+            self.learning_rate = self._default_learning_rate()
             for group in self.policy.optimizer.param_groups:
                 group["lr"] = self.learning_rate
         self._setup_lr_schedule()
         _ = self.agent  # which refuses what it cannot serve
         buffer_class: Any = self.rollout_buffer_class or EpisodeBuffer
         self.rollout_buffer = buffer_class(self.observation_space, self.action_space, **self.rollout_buffer_kwargs)
+
+    def _default_learning_rate(self) -> float:
+        n_envs = self.n_envs if self.env is None else source_class(self.env).envs_together(self.env)
+        if policy_setup.is_recurrent(self.policy_class):
+            n_envs = 1  # longer steps wreck an LSTM
+        return defaults.learning_rate(self.DEFAULTS.learning_rate, policy_setup.widest_layer(self.policy), n_envs)
 
     def _check_arguments(self) -> None:
         self._stats_window_size = vars(self).pop("stats_window_size", self._stats_window_size)

@@ -7,7 +7,7 @@ import torch as th
 
 from sb3_reinforce import defaults
 from sb3_reinforce.agents import Agent
-from sb3_reinforce.policy_setup import Units
+from sb3_reinforce.optimizing import Units
 from sb3_reinforce.rollout import EpisodeBuffer
 
 NUDGE = 1e-3  # the length of εv: small beside the weights, and large beside their rounding

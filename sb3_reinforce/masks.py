@@ -11,11 +11,6 @@ from sb3_reinforce.rollout.probes import batched_masks, has_attribute
 
 Origin = Literal["observation", "method", "info"]
 
-NO_MASK_GIVEN = (
-    "This model was trained with action masks, so it does not act without one. Pass predict(..., action_masks=...), or "
-    "use MaskableEvalCallback and evaluate_policy from sb3_contrib.common.maskable, which call env.action_masks()."
-)
-
 
 class BadMask(ValueError):
     def __init__(self, row: int, problem: str) -> None:

@@ -12,7 +12,8 @@ from sb3_reinforce import defaults
 from sb3_reinforce.base import Env
 from sb3_reinforce.compat.threads import full_precision
 from sb3_reinforce.fisher import Fisher
-from sb3_reinforce.policy_setup import network_kind, parameter_units
+from sb3_reinforce.optimizing import parameter_units
+from sb3_reinforce.policy_setup import network_kind
 from sb3_reinforce.rollout import EpisodeBuffer
 from sb3_reinforce.with_baseline import ReinforceWithBaseline
 

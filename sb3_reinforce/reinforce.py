@@ -12,7 +12,7 @@ from sb3_reinforce.agents import Distribution
 from sb3_reinforce.base import BaseReinforce, Env
 from sb3_reinforce.baselines import Baseline, checked_prediction
 from sb3_reinforce.losses import entropy_loss, policy_gradient_loss
-from sb3_reinforce.policy_setup import step_in
+from sb3_reinforce.optimizing import finite_gradient_norm, step_in
 from sb3_reinforce.returns import discounted_returns, whiten
 from sb3_reinforce.rollout import EpisodeBuffer
 from sb3_reinforce.trust_region import TrustRegion
@@ -87,7 +87,7 @@ class Reinforce(BaseReinforce):
                 loss.backward()
                 total += loss.item()
         self.logger.record("train/policy_loss", total)
-        self.logger.record("train/grad_norm", self._finite_gradient_norm())
+        self.logger.record("train/grad_norm", finite_gradient_norm(self.policy.optimizer, self.num_timesteps))
         if self.max_grad_norm is not None:
             th.nn.utils.clip_grad_norm_(self.policy.parameters(), self.max_grad_norm)
 

@@ -24,8 +24,8 @@ class ReinforceWithBaseline(Reinforce):
 
     :param baseline: Another baseline takes the critic's place. The four arguments below belong to the critic.
     :param value_learning_rate: The critic's rate, for targets of unit scale. By default it suits the network's width.
-    :param n_value_steps: The critic's steps per update, each on 256 rows (16 under a CNN). By default, more
-        for larger batches.
+    :param n_value_steps: The critic's steps per update, each on a sample of the batch. By default, more for larger
+        batches.
     :param gae_lambda: 1 is Monte Carlo. Less trusts the critic more, which trades variance for bias.
     :param bootstrap_truncated: At a time limit, add γV of the final observation to the last reward, as A2C does.
         Turn it off where the limit is part of the task.

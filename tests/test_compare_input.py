@@ -153,7 +153,8 @@ def test_short_names_differ_and_are_safe_in_a_path():
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_every_preset_builds(name):
     # Stand-ins with the same kind of actions, so that no optional extra is needed.
-    stand_in = {"Hopper-v5": "Pendulum-v1", "Walker2d-v5": "Pendulum-v1", "LunarLander-v3": "Acrobot-v1"}
+    stand_in = dict.fromkeys(["Hopper-v5", "Walker2d-v5", "PendulumNoVel-v1"], "Pendulum-v1")
+    stand_in["LunarLander-v3"] = "Acrobot-v1"
     for env_id in models.preset_file(name).keys() - {"default", "atari"}:
         settings = models.combine(name, env_id, True, {})
         model = models.build(models.find_class(name), settings, EnvMaker(find_spec(stand_in.get(env_id, env_id))), 0)
