@@ -54,12 +54,13 @@ Acrobot-v1:
 LunarLander-v3:
   policy: MlpPolicy
   n_timesteps: 1000000
-  n_steps: 1000
-  target_kl: lin_0.01
-  cg_damping: 2.0
-  ent_coef: 0.0
-  n_value_steps: 10
-  max_episode_steps: 450  # in training only: a lander that idles to step 1,000 would use up the budget
+  n_steps: 1500
+  gamma: 0.995
+  target_kl: lin_0.025
+  cg_damping: 1.0
+  ent_coef: 0.01  # so that a lander on the ground still tries switching its engines off
+  n_value_steps: 15
+  max_episode_steps: 600  # in training only: a lander that idles to step 1,000 would use up the budget
 
 Hopper-v5:
   policy: MlpPolicy
