@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 # The version that the tests are run with. The package accepts any from 2.6.
 TORCH ?= torch==2.13.0
 
-.PHONY: demo test lint format benchmark
+.PHONY: demo test lint format benchmark benchmark-tour
 
 demo: $(VENV)/.installed
 	$(BIN)/sb3-reinforce compare GridWorld-v0 --seeds 10 --steps 10000
@@ -23,6 +23,9 @@ format: $(VENV)/.installed-dev
 
 benchmark: $(VENV)/.installed $(VENV)-peers/.installed
 	$(BIN)/python benchmarks/speed.py --peers $(VENV)-peers/bin/python
+
+benchmark-tour: $(VENV)/.installed $(VENV)-peers/.installed
+	$(BIN)/python benchmarks/tour.py --peers $(VENV)-peers/bin/python
 
 $(VENV)/.torch $(VENV)-peers/.torch:
 	$(PYTHON) -m venv $(@D)

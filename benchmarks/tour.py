@@ -1,4 +1,4 @@
-"""The travelling salesman on 20 cities, beside RL4CO. About 14 minutes, with nothing else running."""
+"""The travelling salesman on 20 cities, beside RL4CO. About 12 minutes, with nothing else running."""
 
 import argparse
 import subprocess
@@ -39,5 +39,5 @@ def rl4co(seconds):
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--peers", required=True, help="the Python of a venv with peers/requirements.txt")
 args = parser.parse_args()
-rows = [*map(ours, [250_000, 1_500_000, 7_000_000]), *map(rl4co, [10, 60, 300])]
+rows = [*map(ours, [250_000, 1_500_000, 6_500_000]), *map(rl4co, [10, 60, 300])]
 show([["20 cities", "Seconds", "Mean greedy tour"], *rows])

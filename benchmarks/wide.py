@@ -75,6 +75,7 @@ SET_UPS = {
     "CnnPolicy, 36 × 36": (frames(36, 1), 1000, {"policy": "CnnPolicy"}, None),
     "CnnPolicy, 84 × 84 × 4": (frames(84, 4), 700, {"policy": "CnnPolicy"}, None),
     "CnnPolicy, 84 × 84 × 4, 8 envs": (lambda: make_vec_env(frames(84, 4), 8), 2000, {"policy": "CnnPolicy"}, None),
+    "CnnPolicy, 84 × 84 × 4, 64 envs": (lambda: make_vec_env(frames(84, 4), 64), 3200, {"policy": "CnnPolicy"}, None),
     "gSDE": (partial(gym.make, "Pendulum-v1"), 2000, {"use_sde": True}, None),
     "gSDE, 16 envs": (partial(make_vec_env, "Pendulum-v1", 16), 16_000, {"use_sde": True, "sde_sample_freq": 4}, None),
     "VecNormalize": (lambda: VecNormalize(cartpoles()), 3000, {}, None),

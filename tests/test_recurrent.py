@@ -9,12 +9,14 @@ import pytest
 import torch as th
 from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
+from sb3_contrib.common.maskable.evaluation import evaluate_policy as evaluate_with_masks
 from sb3_contrib.common.recurrent.type_aliases import RNNStates
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
 from sb3_reinforce import Reinforce, ReinforceWithBaseline
+from sb3_reinforce.agents.recompute import recomputed
 from sb3_reinforce.analysis import measure_estimator
 from sb3_reinforce.experiments import compare
 from sb3_reinforce.observations import take
@@ -201,3 +203,23 @@ def test_refusals():
     model = Reinforce("MlpLstmPolicy", "CartPole-v1")
     with pytest.raises(ValueError, match="for 3 envs"):
         model.predict(np.zeros((3, 4)), model.predict(np.zeros(4))[1])
+
+
+def test_recomputing_gives_the_plain_gradient_also_with_dropout():
+    module, x = th.nn.Sequential(th.nn.Linear(3, 8), th.nn.Dropout(), th.nn.Linear(8, 2)), th.randn(10, 3)
+    chunks, results = np.split(np.arange(10), [4, 8]), []
+    for run in recomputed, lambda network, chunks, _: th.cat([network(chunk) for chunk in chunks]):
+        th.manual_seed(0)
+        outputs = run(lambda rows: module(x[rows]), chunks, module)
+        results.append([outputs, *th.autograd.grad(outputs.square().sum(), list(module.parameters()))])
+    assert all(th.allclose(ours, plain, atol=1e-5) for ours, plain in zip(*results, strict=True))
+
+
+def test_contribs_masked_evaluation_keeps_the_memory():
+    class Offering(gym.Wrapper):
+        def action_masks(self):
+            return np.ones(self.action_space.n, bool)
+
+    env = make_vec_env("TMaze-v0", 4, seed=0, env_kwargs={"length": 3}, wrapper_class=Offering)
+    model = ReinforceWithBaseline("MlpLstmPolicy", env, seed=0).learn(8000)
+    assert model.uses_masks and evaluate_with_masks(model, env, 40)[0] == 1

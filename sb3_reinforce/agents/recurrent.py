@@ -5,7 +5,7 @@ Whole episodes need no stored hidden states. An episode starts from zeros, and a
 of it, so the gradient reaches back to its first step.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch as th
@@ -14,12 +14,12 @@ from scipy.special import expit
 from stable_baselines3.common.distributions import StateDependentNoiseDistribution
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from torch import nn
-from torch.utils.checkpoint import checkpoint
 
 from sb3_reinforce.agents.agent import State
 from sb3_reinforce.agents.distributions import Distribution
 from sb3_reinforce.agents.heads import HEADS
 from sb3_reinforce.agents.mlp import Mlp
+from sb3_reinforce.agents.recompute import recomputed
 from sb3_reinforce.agents.torch_agent import POLICY_METHODS, TorchAgent, is_untouched
 from sb3_reinforce.defaults import SampleSize
 from sb3_reinforce.observations import Observations, Rows, n_rows, take, zeros
@@ -55,6 +55,7 @@ class RecurrentAgent(TorchAgent):
 
     policy: RecurrentActorCriticPolicy
     knows_single_steps = False
+    _last: tuple[np.ndarray, ...] = ()  # what `predict` last returned
 
     def __init__(self, policy: RecurrentActorCriticPolicy, rng: np.random.Generator, sde_sample_freq: int) -> None:
         super().__init__(policy, rng, sde_sample_freq)
@@ -106,6 +107,8 @@ class RecurrentAgent(TorchAgent):
         batch = super()._as_batch(observation, needed=True)
         assert batch is not None
         (state, episode_start), self._memory = self._given, self._blank(batch[1] or 1)
+        if state is None and needed and episode_start is not None and np.array(self._last).shape == self._memory.shape:
+            state = self._last  # sb3-contrib's masked tools say where episodes start, but forget to hand the state back
         if state is not None:
             if np.shape(state) != self._memory.shape:
                 raise ValueError(f"state must be what predict returned for {batch[1] or 1} envs, or None to start anew")
@@ -115,7 +118,8 @@ class RecurrentAgent(TorchAgent):
         return batch
 
     def remembered(self, state: State) -> State:
-        return tuple(self._memory)
+        self._last = tuple(self._memory)
+        return self._last
 
     @th.no_grad()
     def _numpy_outputs(self, observations: Observations, masks: np.ndarray | None) -> np.ndarray:
@@ -187,8 +191,7 @@ class RecurrentAgent(TorchAgent):
 
         if len(rows) <= self.part_rows:
             return extract(rows)
-        chunks: Iterable[np.ndarray] = (rows[some] for some in self._split(len(rows)))
-        return th.cat([checkpoint(extract, chunk, use_reentrant=False) for chunk in chunks])
+        return recomputed(extract, [rows[some] for some in self._split(len(rows))], extractor)
 
     def _numpy_head(self, actor: Mlp, latent: np.ndarray) -> np.ndarray:
         return actor.last_layer(latent)
