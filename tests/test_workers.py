@@ -281,7 +281,9 @@ def test_a_spare_episode_cannot_fail_the_run(on_threads):
 
 @pytest.mark.filterwarnings("ignore:The environment is already wrapped")
 def test_a_vec_monitor_writes_the_episodes(two):
-    batch = Reinforce("MlpPolicy", VecMonitor(two, ".", info_keywords=("pid",)), n_episodes=7).learn(1).rollout_buffer
+    env = VecMonitor(two, ".", info_keywords=("pid",))
+    batch = Reinforce("MlpPolicy", env, n_episodes=7).learn(1).rollout_buffer
+    env.results_writer.close()
     written = load_results(".")
     assert written.l.tolist() == batch.episode_lengths.tolist() and written.r.sum() == pytest.approx(
         batch.rewards.sum()
