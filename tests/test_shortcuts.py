@@ -98,3 +98,9 @@ def test_where_a_gpu_would_be_taken(space, width, n_envs, expected):
     policy, space = ("CnnPolicy", space) if space is IMAGE else ("MlpPolicy", spaces.Discrete(space))
     model = Reinforce(policy, Spaces(space), policy_kwargs={"net_arch": [width, width]}, device="cpu")
     assert gains_from_gpu(model.policy, n_envs) is expected
+
+
+def test_a_discrete_observation_may_be_given_as_a_float():
+    model = Reinforce("MlpLstmPolicy", Spaces(spaces.Discrete(4)), seed=0)
+    as_float, as_int = (model.predict(np.array([2], dtype), deterministic=True)[1] for dtype in (float, int))
+    assert np.any(as_int) and np.array_equal(as_float, as_int)

@@ -146,7 +146,7 @@ def _encoder(space: spaces.Space, normalize_images: bool) -> ArrayFunction:
         return lambda x: np.concatenate([encode(x[key]) for key, encode in encoders.items()], axis=1)
     if isinstance(space, spaces.Discrete) and space.n <= FEW_STATES:
         identity = np.eye(space.n, dtype=np.float32)
-        return lambda x: identity.take(x.ravel(), 0)
+        return lambda x: identity.take(x.ravel().astype(int, copy=False), 0)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(int)
         offsets, width = sizes.cumsum() - sizes, sizes.sum()
