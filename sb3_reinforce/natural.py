@@ -60,7 +60,7 @@ class NaturalReinforce(ReinforceWithBaseline):
 
     def take_step(self, batch: EpisodeBuffer) -> None:
         """Follow the natural gradient. ``train`` then shrinks the step if its true KL is over the bound."""
-        target_kl, damping = self.current_target_kl, self._step.damping if self.cg_damping is None else self.cg_damping
+        target_kl, damping = self.current_target_kl, self.current_damping  # δ and λ
         with full_precision(self.device):
             fisher = Fisher(self.agent, batch, parameter_units(self.policy, self._action_unit))
             gradient = fisher.gradient()
@@ -69,11 +69,10 @@ class NaturalReinforce(ReinforceWithBaseline):
             shape = len(gradient), len(gradient)
             damped = LinearOperator(shape, lambda v: fisher.times(v) + damping * v, dtype=gradient.dtype)
             scale = float(np.abs(gradient).max())  # which keeps float32's squares in range
-            direction, _ = cg(damped, gradient / scale, maxiter=self.cg_max_steps)
-            curvature = float(direction @ fisher.times(direction))
-        self._usual_size += (1 - defaults.curvature_decay(self._total_timesteps)) * (
-            curvature * scale**2 - self._usual_size
-        )
+            direction, _ = cg(damped, gradient / scale, maxiter=self.cg_max_steps)  # x
+            curvature = float(direction @ fisher.times(direction))  # xᵀFx
+        decay = defaults.curvature_decay(self._total_timesteps)
+        self._usual_size += (1 - decay) * (curvature * scale**2 - self._usual_size)  # m
         curvature = max(curvature, self._usual_size / scale**2)
         if curvature > 0:
             fisher.move(-((2 * target_kl / curvature) ** 0.5) * direction)
@@ -83,6 +82,10 @@ class NaturalReinforce(ReinforceWithBaseline):
         if self.target_kl is None:
             return defaults.target_kl(self._step.first_kl, self._current_progress_remaining, self._total_timesteps)
         return super().current_target_kl
+
+    @property
+    def current_damping(self) -> float:
+        return self._step.damping if self.cg_damping is None else self.cg_damping
 
     @property
     def _step(self) -> defaults.NaturalStep:

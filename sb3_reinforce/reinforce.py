@@ -78,6 +78,7 @@ class Reinforce(BaseReinforce):
         if self.discount_gradient:
             advantages = self.gamma**batch.timesteps * advantages
 
+        # This is 1, except in a very large default batch. A random share of the rows then stands for all of them.
         share = defaults.gradient_share(advantages, len(batch.episode_lengths)) if batch.may_sample else 1.0
         agent, divisor, total = self.agent, share * batch.divisor, 0.0
         self.policy.optimizer.zero_grad()
