@@ -51,12 +51,13 @@ class Normalizer(BaseFeaturesExtractor):
         """The same for ``(n, features_dim)`` arrays, on views of the statistics."""
         mean, std, limit = (tensor.numpy()[None] for tensor in (self.mean, self.std, self.limit))
 
-        is_narrow = self.features_dim < CLIP**2 / 2  # so that one product can usually show that nothing needs clipping
-
         def standardize(features: np.ndarray) -> np.ndarray:
-            x = (features - mean) / std
+            x = features - mean
+            x /= std
             flat = x.ravel()
-            return x if is_narrow and flat.dot(flat) < CLIP**2 else np.minimum(np.maximum(x, -limit), limit)
+            if flat.dot(flat) >= CLIP**2:  # for one short observation, this product shows that nothing needs clipping
+                np.maximum(np.minimum(x, limit, out=x), -limit, out=x)
+            return x
 
         return standardize
 
