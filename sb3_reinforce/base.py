@@ -22,7 +22,7 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedul
 from stable_baselines3.common.utils import FloatSchedule, get_device
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_reinforce import defaults, masks, optimizing, policy_setup
+from sb3_reinforce import defaults, masks, optimizing, policy_setup, scaling
 from sb3_reinforce.agents import Agent, make_agent
 from sb3_reinforce.agents.pointer import PointerPolicy, spaces_for_other_items
 from sb3_reinforce.baselines import Baseline
@@ -34,8 +34,7 @@ from sb3_reinforce.compat.threads import few_threads
 from sb3_reinforce.observations import Observations
 from sb3_reinforce.rollout import EpisodeBuffer, VectorEnvAdapter
 from sb3_reinforce.rollout.collector import Collector, source_class
-from sb3_reinforce.rollout.normalizer import Normalizer
-from sb3_reinforce.rollout.planner import Planner, check_n_episodes, warn_of_few_updates
+from sb3_reinforce.rollout.planner import Planner, Progress, Request, check_n_episodes, warn_of_few_updates
 from sb3_reinforce.rollout.source import Source
 from sb3_reinforce.rollout.stepping import SteppingSource
 
@@ -214,23 +213,23 @@ class BaseReinforce(OnPolicyAlgorithm):
 
     def _run(self, callback: BaseCallback, log_interval: int | Literal["auto"] | None) -> None:
         iteration, logged, go_on = 0, 0, True
-        first = next_log = self._progress()
-        while go_on and (progress := self._progress()) < 1:
-            # Read before the rollout: the last one overshoots the budget, and a schedule would give it no step.
-            self._current_progress_remaining = 1 - progress
+        first = done = next_log = self._progress.share_done
+        while go_on and done < 1:
+            # Set before the rollout: the last one overshoots the budget, and a schedule would give it no step.
+            self._current_progress_remaining = 1 - done
             callback.update_locals({"iteration": iteration})
             assert self.env is not None
             go_on = self.collect_rollouts(self.env, callback, self.rollout_buffer, self.n_steps)
             if not len(self.rollout_buffer):
                 break
             self.train()
-            iteration += 1
-            if self._progress() >= next_log if log_interval == "auto" else iteration % (log_interval or math.inf) == 0:
+            iteration, done = iteration + 1, self._progress.share_done
+            if done >= next_log if log_interval == "auto" else iteration % (log_interval or math.inf) == 0:
                 self.dump_logs(iteration)
-                logged, next_log = iteration, self._progress() + (1 - first) / defaults.LOGS_PER_RUN
+                logged, next_log = iteration, done + (1 - first) / defaults.LOGS_PER_RUN
         if log_interval is not None and logged < iteration:
             self.dump_logs(iteration)
-        self._current_progress_remaining = max(1 - self._progress(), 0.0)
+        self._current_progress_remaining = max(1 - self._progress.share_done, 0.0)
         budget, steps = (x - self._num_timesteps_at_start for x in (self._total_timesteps, self.num_timesteps))
         warn_of_few_updates(iteration, budget, steps, stopped=not go_on)
 
@@ -255,12 +254,14 @@ class BaseReinforce(OnPolicyAlgorithm):
         source.use_masks(self.uses_masks)
         source.limits.choose(self.max_episode_steps)
         listening = hears_steps(callback)
-        plan = self._planner.plan(self, n_rollout_steps or self.n_steps)
+        request = Request(n_rollout_steps or self.n_steps, self.n_episodes, self.group_size, self._baseline)
+        plan = self._planner.plan(request, self._progress, self._rng)
         Collector(self, source, self.agent, callback if listening else None).collect(plan, rollout_buffer)
         self._episodes_seen = int(source.limits.longest), source.limits.has_cut
         if len(rollout_buffer):
             self._planner.note(rollout_buffer, self.num_timesteps - start)
-            self._start_statistics(rollout_buffer)
+            if self._normalizes:
+                scaling.start_statistics(self.policy, self.agent.observations(rollout_buffer))
             with np.errstate(under="ignore"):
                 self.compute_advantages(rollout_buffer)
             with following_edits(rollout_buffer, self.compute_advantages) if listening else nullcontext():
@@ -270,11 +271,9 @@ class BaseReinforce(OnPolicyAlgorithm):
     def compute_advantages(self, batch: EpisodeBuffer) -> None:
         raise NotImplementedError
 
-    def _progress(self) -> float:
-        done, total = self.num_timesteps, self._total_timesteps
-        if self._total_episodes is not None:
-            done, total = self._episode_num, self._total_episodes
-        return done / total if total else 1.0
+    @property
+    def _progress(self) -> Progress:
+        return Progress(self.num_timesteps, self._total_timesteps, self._episode_num, self._total_episodes)
 
     @property
     def agent(self) -> Agent:
@@ -294,7 +293,7 @@ class BaseReinforce(OnPolicyAlgorithm):
 
     @property
     def current_ent_coef(self) -> float:
-        if self.ent_coef is not None or not self._exploration:
+        if self.ent_coef is not None or not self._exploration.size:
             return self.ent_coef or 0.0
         if self._default_ent_coef is None:
             size = 1.0 if self.normalize_advantage else float(np.abs(self.rollout_buffer.advantages).mean())
@@ -303,7 +302,7 @@ class BaseReinforce(OnPolicyAlgorithm):
         return self._default_ent_coef
 
     @property
-    def _exploration(self) -> float:
+    def _exploration(self) -> defaults.Exploration:
         return self.DEFAULTS.exploration
 
     @property
@@ -345,19 +344,8 @@ class BaseReinforce(OnPolicyAlgorithm):
 
     def update_statistics(self, batch: EpisodeBuffer) -> None:
         """Take the batch's observations into the statistics that the policy scales them by, if it has some."""
-        for normalizer in self._normalizers:
-            if normalizer.has_started or self.normalize_observations:
-                normalizer.update(self.agent.observations(batch))
-
-    def _start_statistics(self, batch: EpisodeBuffer) -> None:
-        """Only while the policy ignores its observations. Weights from elsewhere were made for the raw numbers."""
-        for normalizer in self._normalizers:
-            if not normalizer.has_started and policy_setup.is_blind(self.policy):
-                normalizer.start(self.agent.observations(batch))
-
-    @property
-    def _normalizers(self) -> list[Normalizer]:
-        return policy_setup.normalizers(self.policy) if self._normalizes else []
+        if self._normalizes:
+            scaling.update_statistics(self.policy, self.agent.observations(batch), bool(self.normalize_observations))
 
     def predict(
         self,

@@ -20,15 +20,25 @@ FEW_UPDATES, ENOUGH_UPDATES = 5, 50  # with the first hardly anything is learned
 GPU_WORK = 2**26
 
 
-class SampleSize(NamedTuple):
-    """How many of a batch's rows to use, where all would cost too much. A row costs far more under a CNN."""
+class Effort(NamedTuple):
+    """How many rows or iterations to spend, where all would cost too much. Each costs far more under a CNN."""
 
     mlp: int
     cnn: int
 
 
-CRITIC_SAMPLE, FISHER_SAMPLE = SampleSize(256, 16), SampleSize(1024, 32)
-LOGGED_KL_SAMPLE, BOUND_KL_SAMPLE = SampleSize(128, 16), SampleSize(32_768, 128)
+CRITIC_SAMPLE, FISHER_SAMPLE = Effort(256, 16), Effort(1024, 32)
+LOGGED_KL_SAMPLE, BOUND_KL_SAMPLE = Effort(128, 16), Effort(32_768, 128)
+
+
+class Exploration(NamedTuple):
+    """The default entropy bonus."""
+
+    size: float  # at its largest, in units of the mean size of an advantage
+    share: float = 0.4  # of the budget, over which it fades out
+
+
+NO_BONUS = Exploration(0.0)
 
 
 @dataclass(frozen=True)
@@ -39,7 +49,7 @@ class Defaults:
     min_steps: int  # in a batch,
     min_episodes: int  # and about this many episodes
     first_layer: tuple[float, float] = (0.5, 0.02)  # for measurements: how large its outputs and its biases start
-    exploration: float = 0.0  # the largest entropy bonus, in units of the mean size of an advantage
+    exploration: Exploration = NO_BONUS
     value_learning_rate: float = 0.0
     min_value_steps: int = 0
     grown_steps: int = 400  # the most that a batch grows to as the run goes on
@@ -51,28 +61,28 @@ class Defaults:
 
 # With no baseline and small steps, the hidden layers hardly learn, so they must start with varied features.
 REINFORCE = Defaults(1.5e-3, 128, 4, first_layer=(1.0, 0.7))
-WITH_BASELINE = Defaults(4e-3, 64, 1, exploration=0.4, value_learning_rate=5e-3, min_value_steps=3, grown_steps=1024)
+WITH_BASELINE = Defaults(
+    4e-3, 64, 1, exploration=Exploration(0.4), value_learning_rate=5e-3, min_value_steps=3, grown_steps=1024
+)
 NATURAL = Defaults(2e-3, 1024, 4, value_learning_rate=3e-3, min_value_steps=20)
 
 
 # Exploration
 
-EXPLORING_SHARE = 0.4  # of the budget
 UNBOUNDED = 1e6  # SB3 refuses infinite actions, so a box this wide stands for them, and says nothing of their size
 
 
-def ent_coef(exploration: float, advantage_size: float, entropy_lost: float, progress_remaining: float) -> float:
+def ent_coef(bonus: Exploration, advantage_size: float, entropy_lost: float, progress_remaining: float) -> float:
     """
     The entropy bonus keeps actions alive until their use is found, and then gives way to the reward.
 
     It grows with the share of its options that the policy has given up. So it costs little where learning needs no
     certainty, and never widens a policy beyond its start.
 
-    :param exploration: The largest bonus, in units of ``advantage_size``
     :param entropy_lost: Since the first update, for each component of the action
     """
     given_up = max(1 - math.exp(-entropy_lost), 0)
-    return exploration * advantage_size * given_up * max(1 - (1 - progress_remaining) / EXPLORING_SHARE, 0)
+    return bonus.size * advantage_size * given_up * max(1 - (1 - progress_remaining) / bonus.share, 0)
 
 
 # The start and the step
@@ -82,7 +92,8 @@ def ent_coef(exploration: float, advantage_size: float, entropy_lost: float, pro
 ONE_HOT_FIRST_LAYER = 0.2, 0.0
 MOST_ENVS, LARGEST_RATE = 25, 0.01  # beyond these, a higher rate overshoots
 LAST_KL = 0.003
-LOG_STD_UNIT = 6.0  # under Adam, a mean is moved by a whole layer of weights, and its width by only one
+CG_STEPS, CG_TOLERANCE = Effort(10, 4), 0.1  # a gradient's own noise is far more than this share of it
+LOG_STD_UNIT = 3.0  # under Adam, a mean is moved by a whole layer of weights, and its width by only one
 
 
 def learning_rate(rate: float, widest_layer: int, n_envs: int = 1) -> float:
@@ -122,24 +133,26 @@ Network = Literal["mlp", "pointer", "other"]
 class NaturalStep(NamedTuple):
     first_kl: float
     damping: float  # which holds back the directions that few of the batch's states speak for
-    exploration: float
+    exploration: Exploration = Exploration(0.8)
 
 
 def natural_step(observation_space: spaces.Space, action_space: spaces.Space, network: Network) -> NaturalStep:
     """How bold the step can be depends on how much one state tells the network about the others."""
     if isinstance(observation_space, spaces.Discrete | spaces.MultiDiscrete):
-        return NaturalStep(0.04, 0.01, 0.8)  # each state has weights of its own, and must explore and learn by itself
+        # Each state has weights of its own, and must explore and learn by itself, even one that is found late.
+        return NaturalStep(0.04, 0.01, Exploration(1.5, share=0.7))
     if network == "pointer":  # all items share its few weights, so even a small batch speaks for every direction
-        return NaturalStep(0.04, 0.05, 0.8)
+        return NaturalStep(0.04, 0.05)
     if network == "mlp" and not isinstance(action_space, spaces.Box):
         # Between measurements the rare directions are mostly noise. With those damped, long steps are safe.
-        return NaturalStep(0.07, 1.0, 0.2)
-    return NaturalStep(0.04, 0.2, 0.8)  # a Gaussian has one width for all states, and once that shrinks none explores
+        return NaturalStep(0.07, 1.0, Exploration(0.2))
+    return NaturalStep(0.04, 0.2)  # a Gaussian has one width for all states, and once that shrinks none explores
 
 
 def step_for_batch(usual: NaturalStep, rewards: np.ndarray) -> NaturalStep:
-    """A batch with few rewards speaks for few directions. A long or undamped step would follow noise in the others."""
-    return usual if np.count_nonzero(rewards) >= RARE_REWARDS else NaturalStep(0.016, 0.1, 0.8)
+    """A batch with few rewards speaks for few directions. The fewer it has, the more the others must be damped."""
+    n_rewards = np.count_nonzero(rewards)
+    return usual if n_rewards >= RARE_REWARDS else NaturalStep(0.04, float(np.clip(4 / max(n_rewards, 1), 0.1, 1)))
 
 
 # Memory

@@ -34,7 +34,8 @@ class NaturalReinforce(ReinforceWithBaseline):
         it falls over the budget.
     :param cg_damping: More turns the step towards the plain gradient, and makes it safer where F is poorly known. By
         default it suits the spaces, the network and how rare the rewards are.
-    :param cg_max_steps: The most conjugate-gradient iterations spent on x
+    :param cg_max_steps: The most conjugate-gradient iterations spent on x. By default they stop as soon as x is
+        roughly right.
     """
 
     ALGORITHM, DEFAULTS = "NaturalReinforce", defaults.NATURAL
@@ -49,7 +50,7 @@ class NaturalReinforce(ReinforceWithBaseline):
         *,
         target_kl: float | Schedule | None = None,
         cg_damping: float | None = None,
-        cg_max_steps: int = 10,
+        cg_max_steps: int | None = None,
         **kwargs: Any,
     ) -> None:
         if learning_rate is not None and kwargs.setdefault("value_learning_rate", learning_rate) is not learning_rate:
@@ -69,7 +70,7 @@ class NaturalReinforce(ReinforceWithBaseline):
             shape = len(gradient), len(gradient)
             damped = LinearOperator(shape, lambda v: fisher.times(v) + damping * v, dtype=gradient.dtype)
             scale = float(np.abs(gradient).max())  # which keeps float32's squares in range
-            direction, _ = cg(damped, gradient / scale, maxiter=self.cg_max_steps)  # x
+            direction, _ = cg(damped, gradient / scale, **self._cg_limits)  # x
             curvature = float(direction @ fisher.times(direction))  # xᵀFx
         decay = defaults.curvature_decay(self._total_timesteps)
         self._usual_size += (1 - decay) * (curvature * scale**2 - self._usual_size)  # m
@@ -88,11 +89,17 @@ class NaturalReinforce(ReinforceWithBaseline):
         return self._step.damping if self.cg_damping is None else self.cg_damping
 
     @property
+    def _cg_limits(self) -> dict[str, float]:
+        if self.cg_max_steps is None:
+            return {"maxiter": self.agent.affordable(defaults.CG_STEPS), "rtol": defaults.CG_TOLERANCE}
+        return {"maxiter": self.cg_max_steps}
+
+    @property
     def _step(self) -> defaults.NaturalStep:
         return defaults.step_for_batch(self._usual_step, self.rollout_buffer.rewards)
 
     @property
-    def _exploration(self) -> float:
+    def _exploration(self) -> defaults.Exploration:
         return self._step.exploration
 
     def make_value_optimizer(self, groups: list[dict[str, Any]]) -> th.optim.Optimizer:

@@ -16,7 +16,7 @@ from sb3_reinforce.agents.agent import has_convolutions
 from sb3_reinforce.agents.mlp import FLAT_EXTRACTORS
 from sb3_reinforce.agents.pointer import PointerPolicy
 from sb3_reinforce.observations import by_key
-from sb3_reinforce.rollout.normalizer import Normalizer, NormalizingDictExtractor, NormalizingExtractor, measured_keys
+from sb3_reinforce.rollout.normalizer import NormalizingDictExtractor, NormalizingExtractor, measured_keys
 
 if TYPE_CHECKING:
     from sb3_reinforce.base import BaseReinforce
@@ -94,15 +94,6 @@ def without_own_masks(policy: T) -> T | str:
 
 def _under_vec_normalize(model: "BaseReinforce") -> bool:
     return getattr(model.get_vec_normalize_env(), "norm_obs", False)
-
-
-def normalizers(policy: ActorCriticPolicy) -> list[Normalizer]:
-    return [x for x in {policy.pi_features_extractor, policy.vf_features_extractor} if isinstance(x, Normalizer)]
-
-
-def is_blind(policy: ActorCriticPolicy) -> bool:
-    """Whether its last layer is still zero, so that scaling the observations changes nothing that it does."""
-    return not any(weights.any() for weights in policy.action_net.parameters() if weights.ndim > 1)
 
 
 def widest_layer(policy: nn.Module) -> int:

@@ -7,8 +7,8 @@ from stable_baselines3.common.logger import Logger
 
 from sb3_reinforce import defaults
 from sb3_reinforce.agents import Agent, Distribution
-from sb3_reinforce.policy_setup import normalizers
 from sb3_reinforce.rollout import EpisodeBuffer
+from sb3_reinforce.scaling import normalizers
 
 MAX_SHRINKS = 10
 

@@ -1,5 +1,6 @@
 """The defaults work whatever the env's units, and however its episodes end."""
 
+from copy import deepcopy
 from functools import partial
 
 import gymnasium as gym
@@ -152,6 +153,45 @@ def test_weights_from_elsewhere_keep_their_meaning(algorithm, how):
     before = probabilities(model, far)
     assert probabilities(model.learn(60), far) == pytest.approx(before, abs=1e-3)
     assert not model.policy.features_extractor.count
+
+
+@pytest.mark.parametrize(
+    ("policy", "kwargs"),
+    [
+        ("MlpPolicy", {}),
+        ("MlpPolicy", {"net_arch": []}),
+        ("MlpPolicy", {"share_features_extractor": False}),
+        ("MlpLstmPolicy", {}),
+        ("MlpLstmPolicy", {"shared_lstm": True, "enable_critic_lstm": False}),
+        ("MlpLstmPolicy", {"enable_critic_lstm": False}),
+        ("PointerPolicy", {}),
+    ],
+)
+def test_new_statistics_leave_the_policy_and_the_critic_as_they_are(policy, kwargs):
+    key = "items" if policy == "PointerPolicy" else None
+    model = ReinforceWithBaseline(policy, "Tour-v0" if key else WhichIsLarger(), policy_kwargs=kwargs, seed=0)
+    batch, extractor = model.learn(300).rollout_buffer, model.policy.features_extractor
+
+    @th.no_grad()
+    def answers():
+        return th.cat([model.agent.evaluate(batch, slice(None)).log_prob, model.agent.values(batch, slice(None))])
+
+    before, mean, std, nearby = answers(), extractor.mean.clone(), extractor.std.clone(), deepcopy(batch)
+    numbers = nearby.observations[key] if key else nearby.observations
+    numbers[:] = (mean + std / 2).numpy()[: numbers.shape[-1]]  # which moves the means, and narrows the deviations
+    if key:
+        nearby.observations["context"][:] = float(mean[-1])
+    model.update_statistics(nearby)
+    assert (extractor.std < std).all() and ((extractor.mean - mean) / std).max() > 0.01
+    assert answers().numpy() == pytest.approx(before.numpy(), abs=1e-4)
+
+
+def test_a_feature_that_begins_to_vary_does_not_blow_up_its_weights():
+    model = ReinforceWithBaseline("MlpPolicy", in_other_units(lambda x: x * [1, 1, 1, 0]), seed=0).learn(300)
+    before = model.policy.mlp_extractor.policy_net[0].weight.abs().max().item()
+    model.rollout_buffer.observations[::2, 3] = 1
+    model.update_statistics(model.rollout_buffer)
+    assert model.policy.mlp_extractor.policy_net[0].weight.abs().max() <= before
 
 
 def test_only_measurements_are_scaled():

@@ -14,7 +14,7 @@ from torch import nn
 
 from sb3_reinforce.agents.distributions import Distribution, Reported
 from sb3_reinforce.compat.threads import full_precision
-from sb3_reinforce.defaults import CRITIC_SAMPLE, SampleSize
+from sb3_reinforce.defaults import CRITIC_SAMPLE, Effort
 from sb3_reinforce.observations import Observations, Rows, by_key, take, zeros
 from sb3_reinforce.rollout.buffer import EpisodeBuffer
 
@@ -150,9 +150,12 @@ class Agent:
         chosen = np.flatnonzero(self.rng.random(len(batch), np.float32) < share)
         return [chosen[rows] for rows in self._split(len(chosen))]
 
-    def sample(self, batch: EpisodeBuffer, size: SampleSize) -> Sequence[Rows]:
+    def affordable(self, effort: Effort) -> int:
+        return effort.cnn if self._is_cnn else effort.mlp
+
+    def sample(self, batch: EpisodeBuffer, size: Effort) -> Sequence[Rows]:
         """A random sample of the batch's rows, or all of a small batch, in parts."""
-        n_rows = size.cnn if self._is_cnn else size.mlp
+        n_rows = self.affordable(size)
         if len(batch) <= min(n_rows, self.part_rows):
             return self.parts(batch)
         chosen = self.rng.choice(len(batch), min(n_rows, len(batch)), replace=False)

@@ -21,7 +21,7 @@ from sb3_reinforce.agents.heads import HEADS
 from sb3_reinforce.agents.mlp import Mlp
 from sb3_reinforce.agents.recompute import recomputed
 from sb3_reinforce.agents.torch_agent import POLICY_METHODS, TorchAgent, is_untouched
-from sb3_reinforce.defaults import SampleSize
+from sb3_reinforce.defaults import Effort
 from sb3_reinforce.observations import Observations, Rows, n_rows, take, zeros
 from sb3_reinforce.rollout.buffer import EpisodeBuffer
 
@@ -136,9 +136,9 @@ class RecurrentAgent(TorchAgent):
         order = batch.episode_lengths.argsort(kind="stable")
         return self._pack(batch, order if share == 1 else order[self.rng.random(len(order)) < share])
 
-    def sample(self, batch: EpisodeBuffer, size: SampleSize) -> Sequence[Rows]:
+    def sample(self, batch: EpisodeBuffer, size: Effort) -> Sequence[Rows]:
         order = self.rng.permutation(len(batch.episode_lengths))
-        enough = batch.episode_lengths[order].cumsum().searchsorted(size.cnn if self._is_cnn else size.mlp) + 1
+        enough = batch.episode_lengths[order].cumsum().searchsorted(self.affordable(size)) + 1
         return self._pack(batch, order[:enough])
 
     def _pack(self, batch: EpisodeBuffer, episodes: np.ndarray) -> list[np.ndarray]:

@@ -55,7 +55,7 @@ RULES: dict[str, Rule] = {
     "ent_coef": _or_none(NOT_NEGATIVE),
     "max_grad_norm": _or_none(POSITIVE),
     "cg_damping": _or_none(NOT_NEGATIVE),
-    "cg_max_steps": _whole(1),
+    "cg_max_steps": _or_none(_whole(1)),
     "normalize_advantage": FLAG,
     "normalize_observations": _or_none(FLAG),
     "discount_gradient": FLAG,

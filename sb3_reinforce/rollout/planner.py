@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
@@ -15,8 +15,31 @@ from sb3_reinforce.rollout.groups import Groups
 from sb3_reinforce.rollout.plan import BatchPlan
 from sb3_reinforce.rollout.source import Source
 
-if TYPE_CHECKING:
-    from sb3_reinforce.base import BaseReinforce
+
+class Request(NamedTuple):
+    """The model's arguments that shape a batch. A baseline says what it needs by its attributes."""
+
+    n_steps: int | None
+    n_episodes: int | None
+    group_size: int | None
+    baseline: object
+
+
+class Progress(NamedTuple):
+    steps: int
+    total_steps: int
+    episodes: int
+    total_episodes: int | None  # where the budget is one of episodes
+
+    @property
+    def share_done(self) -> float:
+        if self.total_episodes is not None:
+            return self.episodes / self.total_episodes if self.total_episodes else 1.0
+        return self.steps / self.total_steps if self.total_steps else 1.0
+
+    @property
+    def episodes_left(self) -> int | None:
+        return max((self.total_episodes or 0) - self.episodes, 0) or None
 
 
 def check_n_episodes(n_episodes: int | None, group_size: int | None, env: VecEnv) -> None:
@@ -39,20 +62,19 @@ class Planner:
         self._last: defaults.LastBatch | None = None
         self._episodes_by_env, self._envs_differ = np.zeros(self._n_envs, int), False
 
-    def plan(self, model: "BaseReinforce", n_steps: int | None) -> BatchPlan | Groups:
-        n_envs, n_episodes, turn = self._n_envs, model.n_episodes, model._episode_num
-        episodes_left = max((model._total_episodes or 0) - model._episode_num, 0) or None
-        if (greedy := getattr(model._baseline, "needs_greedy", False)) or model.group_size:
-            size = model.group_size or 1
-            return Groups.draw(self._count_groups(n_episodes, size), size, greedy, n_envs, model._rng)
-        if n_episodes is None and getattr(model._baseline, "needs_other_episodes", False):
+    def plan(self, request: Request, progress: Progress, rng: np.random.Generator) -> BatchPlan | Groups:
+        n_envs, n_episodes = self._n_envs, request.n_episodes
+        if (greedy := getattr(request.baseline, "needs_greedy", False)) or request.group_size:
+            size = request.group_size or 1
+            return Groups.draw(self._count_groups(n_episodes, size), size, greedy, n_envs, rng)
+        if n_episodes is None and getattr(request.baseline, "needs_other_episodes", False):
             n_episodes = max(defaults.OTHER_EPISODES, self._together)
-        if n_steps is not None:
-            return BatchPlan(n_envs, n_steps * n_envs, episodes_left, n_steps)
+        if request.n_steps is not None:
+            return BatchPlan(n_envs, request.n_steps * n_envs, progress.episodes_left, request.n_steps)
         if n_episodes is not None:
             check_n_episodes(n_episodes, None, self._env)
-            return BatchPlan(n_envs, n_episodes, n_episodes, turn=turn)
-        plan = self._default_plan(model.num_timesteps, model._total_timesteps, episodes_left, turn)
+            return BatchPlan(n_envs, n_episodes, n_episodes, turn=progress.episodes)
+        plan = self._default_plan(progress)
         plan.is_default = True
         return plan
 
@@ -73,7 +95,8 @@ class Planner:
         n_unused = 0 if self._envs_differ else n_played - len(batch)  # a larger batch would then waste no less
         self._last = defaults.LastBatch(len(batch) / len(batch.episode_envs), steps_per_reward, n_unused)
 
-    def _default_plan(self, steps_done: int, budget: int, episodes_left: int | None, turn: int) -> BatchPlan:
+    def _default_plan(self, progress: Progress) -> BatchPlan:
+        steps_done, budget, episodes_left = progress.steps, progress.total_steps, progress.episodes_left
         n_envs, together, last = self._n_envs, self._together, self._last
         aim = steps = min(defaults.batch_steps(self._algorithm, last, n_envs, steps_done, budget), self._most_steps)
         if episodes_left is None and steps_done < budget:
@@ -85,7 +108,7 @@ class Planner:
             n_episodes = math.ceil(max(steps / last.mean_length, min(playing, together)))
             n_episodes = n_episodes if n_episodes < together else round(n_episodes / together) * together
             divisor = n_episodes * last.mean_length  # in either plan, about the number of steps
-            return BatchPlan(n_envs, divisor, min(n_episodes, episodes_left or n_episodes), turn=turn)
+            return BatchPlan(n_envs, divisor, min(n_episodes, episodes_left or n_episodes), turn=progress.episodes)
         if self._can_wait and n_envs > defaults.FIRST_EPISODES:
             episodes_left = min(defaults.FIRST_EPISODES, episodes_left or n_envs)
         divisor = n_envs * max(math.ceil(aim / n_envs), last.mean_length if last else 0)
