@@ -17,12 +17,12 @@ if not os.environ.get("BENCHMARK_DEFAULT_THREADS"):
     threadpool_limits(1)
     th.set_num_threads(1)
 
-FIRST_SEED = 1000  # the defaults and presets were tuned on seeds 100 to 199
+FIRST_SEED = 2000  # the defaults and presets were tuned on seeds 100 to 199
 
 
-def over_seeds(function, n_seeds):
+def over_seeds(function, n_seeds, first=FIRST_SEED):
     """`function(seed)` for each seed, on all cores."""
-    return list(loky.get_reusable_executor().map(function, range(FIRST_SEED, FIRST_SEED + n_seeds)))
+    return list(loky.get_reusable_executor().map(function, range(first, first + n_seeds)))
 
 
 def show(rows):

@@ -1,8 +1,8 @@
 """
 Eight ordinary tasks at default settings, on 10 seeds, beside A2C and PPO on 6. Needs the box2d and mujoco extras.
 
-The peers take about half an hour on two cores. Their runs are kept in runs/peers for each version of SB3, and ours are
-always made anew, in as long again. An argument, such as `long_runs`, picks one table.
+The peers take about an hour on two cores. Their runs are kept in runs/peers for each version of SB3, and ours are
+always made anew, in half as long. An argument, such as `long_runs`, picks one table.
 """
 
 import json
@@ -20,7 +20,8 @@ from stable_baselines3.common.monitor import Monitor
 from common import over_seeds, show
 from sb3_reinforce import NaturalReinforce, ReinforceWithBaseline
 
-STEPS, N_SEEDS, N_PEER_SEEDS = 100_000, 10, 6
+STEPS, N_SEEDS = 100_000, 10
+N_PEER_SEEDS, FIRST_PEER_SEED = 6, 1000  # nothing is tuned for the peers, so they never need fresh seeds
 TASKS = {
     "Taxi-v4": partial(gym.make, "Taxi-v4"),
     "CliffWalking-v1": partial(gym.make, "CliffWalking-v1", max_episode_steps=200),
@@ -54,7 +55,8 @@ def level(ours, theirs):
 
 
 def scores(function, *args):
-    return np.array(over_seeds(partial(function, *args), N_PEER_SEEDS if function is peer else N_SEEDS)).T
+    seeds = (N_PEER_SEEDS, FIRST_PEER_SEED) if function is peer else (N_SEEDS,)
+    return np.array(over_seeds(partial(function, *args), *seeds)).T
 
 
 def cell(values):
@@ -85,7 +87,8 @@ def same_seconds():
     rows = [["Task", "A2C's seconds", "Our steps", "Our seconds", "ReinforceWithBaseline", "Level with A2C"]]
     for task in TASKS:
         steps = (6 if task in ("Taxi-v4", "FrozenLake8x8-v1") else 3) * STEPS  # which takes less time than A2C has
-        theirs, their_seconds = scores(peer, "A2C", task)
+        theirs = scores(peer, "A2C", task)[0]
+        their_seconds = [20 * run[1] for run in over_seeds(partial(train, sb3.A2C, task, STEPS // 20), 2)]  # timed now
         ours, seconds = scores(train, ReinforceWithBaseline, task, steps)
         times = [f"{np.median(their_seconds):.0f}", f"{steps:,}", f"{np.median(seconds):.0f}"]
         rows.append([task, *times, cell(ours), "yes" if level(ours, theirs) else "no"])

@@ -28,7 +28,7 @@ class Effort(NamedTuple):
 
 
 CRITIC_SAMPLE, FISHER_SAMPLE = Effort(256, 16), Effort(1024, 32)
-LOGGED_KL_SAMPLE, BOUND_KL_SAMPLE = Effort(128, 16), Effort(32_768, 128)
+LOGGED_KL_SAMPLE, BOUND_KL_SAMPLE = Effort(128, 16), Effort(32_768, 64)
 
 
 class Exploration(NamedTuple):
@@ -92,7 +92,7 @@ def ent_coef(bonus: Exploration, advantage_size: float, entropy_lost: float, pro
 ONE_HOT_FIRST_LAYER = 0.2, 0.0
 MOST_ENVS, LARGEST_RATE = 25, 0.01  # beyond these, a higher rate overshoots
 LAST_KL = 0.003
-CG_STEPS, CG_TOLERANCE = Effort(10, 4), 0.1  # a gradient's own noise is far more than this share of it
+CG_STEPS, CG_TOLERANCE = Effort(10, 3), 0.1  # a gradient's own noise is far more than this share of it
 LOG_STD_UNIT = 3.0  # under Adam, a mean is moved by a whole layer of weights, and its width by only one
 
 
@@ -151,8 +151,8 @@ def natural_step(observation_space: spaces.Space, action_space: spaces.Space, ne
 
 def step_for_batch(usual: NaturalStep, rewards: np.ndarray) -> NaturalStep:
     """A batch with few rewards speaks for few directions. The fewer it has, the more the others must be damped."""
-    n_rewards = np.count_nonzero(rewards)
-    return usual if n_rewards >= RARE_REWARDS else NaturalStep(0.04, float(np.clip(4 / max(n_rewards, 1), 0.1, 1)))
+    n_rewards = int(np.count_nonzero(rewards))
+    return usual if n_rewards >= RARE_REWARDS else NaturalStep(0.04, damping=max(4 / max(n_rewards, 4), 0.1))
 
 
 # Memory

@@ -1,4 +1,4 @@
-"""Keeping the statistics by which a policy scales its observations up to date, with little change to what it does."""
+"""Keeping the statistics by which a policy scales its observations up to date."""
 
 from typing import Any
 
@@ -26,29 +26,27 @@ def start_statistics(policy: ActorCriticPolicy, observations: Observations) -> N
 @th.no_grad()
 def update_statistics(policy: ActorCriticPolicy, observations: Observations, must_start: bool) -> None:
     """
-    Take the observations into the statistics. That alone would move π and V, in a direction that no gradient chose.
-    So the layers that read the scaled observations are changed to undo it, as PopArt does for a critic's outputs.
+    Take the observations into the statistics. A new mean alone would move π and V, in a direction that no gradient
+    chose. So the biases of the layers that read the scaled observations take up the difference.
 
-    Their weights are never scaled up. A feature that spreads wider than before would then saturate the layer.
+    A new deviation is let through. As the observations narrow, the policy then tells them apart more finely.
 
     :param must_start: Whether to begin scaling even for weights that were made for the raw numbers
     """
     for normalizer in normalizers(policy):
         if normalizer.has_started:
-            old_mean, old_std = normalizer.mean.clone(), normalizer.std.clone()
+            old_mean = normalizer.mean.clone()
             normalizer.update(observations)
-            ratio = (normalizer.std / old_std).clamp(max=1)
-            shift = (normalizer.mean - old_mean) / normalizer.std
             for weight, bias in _readers(policy, normalizer):
-                weight *= ratio
-                bias += weight @ shift
+                bias += weight @ ((normalizer.mean - old_mean) / normalizer.std)
         elif must_start:
             normalizer.update(observations)
 
 
 def _readers(policy: Any, normalizer: Normalizer) -> list[tuple[th.Tensor, th.Tensor]]:
     """The weights and biases that take the normalizer's outputs, where we know them and they are being trained."""
-    extractors, found = (policy.pi_features_extractor, policy.vf_features_extractor), []
+    extractors = policy.pi_features_extractor, policy.vf_features_extractor
+    found: list[tuple[th.Tensor, th.Tensor]] = []
     for extractor, layer in zip(extractors, _first_layers(policy), strict=True):
         names = ("weight_ih_l0", "bias_ih_l0") if type(layer) is nn.LSTM else ("weight", "bias")
         if extractor is normalizer and type(layer) in (nn.Linear, nn.LSTM):

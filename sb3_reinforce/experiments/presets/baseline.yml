@@ -45,7 +45,8 @@ LunarLander-v3:
   policy: MlpPolicy
   n_timesteps: 1000000
   n_steps: 1000
-  learning_rate: lin_0.002
+  gamma: 0.999
+  learning_rate: lin_0.004
   n_value_steps: 10
-  ent_coef: 0.0
-  max_episode_steps: 400
+  ent_coef: 0.02
+  max_episode_steps: 250  # in training only

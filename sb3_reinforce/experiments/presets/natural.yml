@@ -55,12 +55,13 @@ LunarLander-v3:
   policy: MlpPolicy
   n_timesteps: 1000000
   n_steps: 1500
-  gamma: 0.995
-  target_kl: lin_0.025
-  cg_damping: 1.0
-  ent_coef: 0.01  # so that a lander on the ground still tries switching its engines off
-  n_value_steps: 15
-  max_episode_steps: 600  # in training only: a lander that idles to step 1,000 would use up the budget
+  gamma: 0.999
+  target_kl: lin_0.02
+  cg_damping: 0.3
+  ent_coef: 0.02  # so that a lander on the ground still tries switching its engines off
+  n_value_steps: 20
+  max_episode_steps: 250  # in training only: a lander that idles to step 1,000 would use up the budget
+  normalize_observations: false
 
 Hopper-v5:
   policy: MlpPolicy
