@@ -46,10 +46,18 @@ def test_example(script, monkeypatch, capsys):
 
 
 def test_notebook():
-    notebook = NotebookClient(nbformat.read(ROOT / "examples/policy_gradient.ipynb", 4)).execute()
-    printed = "".join(output.get("text", "") for cell in notebook.cells for output in cell.get("outputs", []))
-    plain, *with_baselines = map(float, re.findall(r"variance ([\d.]+)", printed))
-    assert len(with_baselines) == 3 and max(with_baselines) < plain
+    """What its text claims holds for the stored outputs, and for those of a new run."""
+    path = ROOT / "examples/policy_gradient.ipynb"
+    for notebook in nbformat.read(path, 4), NotebookClient(nbformat.read(path, 4)).execute():
+        outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+        printed = "".join(output.get("text", "") for output in outputs)
+        plain, *with_baselines = map(float, re.findall(r"variance ([\d.]+)", printed))
+        assert len(with_baselines) == 3 and max(with_baselines) < plain
+        verdicts = [
+            (verdict, float(ratio) < 1) for verdict, ratio in re.findall(r"\d\. .*: (\w+), with (\S+)", printed)
+        ]
+        assert verdicts == [("unbiased", False), ("unbiased", True), ("biased", True), ("biased", True)]
+    assert path.stat().st_size < 150_000
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda path: path.stem)
@@ -71,6 +79,8 @@ COMMANDS = [
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_compare_commands_on_a_small_budget(command):
+    if "rl_zoo3" in command:
+        pytest.importorskip("rl_zoo3")
     arguments = shlex.split(command, comments=True)[1:]
     assert main([*arguments, "--seeds", "1", "--steps", "200", "--workers", "1", "--out", "out"]) == 0
     assert Path("out/report.md").exists()
