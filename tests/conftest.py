@@ -5,10 +5,14 @@ os.environ["MPLBACKEND"] = "Agg"
 os.environ["SDL_VIDEODRIVER"] = "dummy"
 os.environ["SDL_AUDIODRIVER"] = "dummy"
 
+import gymnasium as gym
 import pytest
 
 from sb3_reinforce import NaturalReinforce, Reinforce, ReinforceWithBaseline
 from toys import InStep
+
+if "Taxi-v4" not in gym.registry:  # older Gymnasium has it as v3
+    gym.register("Taxi-v4", gym.spec("Taxi-v3").entry_point, max_episode_steps=200)
 
 
 @pytest.fixture(params=[Reinforce, ReinforceWithBaseline, NaturalReinforce], ids=lambda cls: cls.__name__)

@@ -6,9 +6,11 @@ from itertools import product
 import gymnasium as gym
 import numpy as np
 import pytest
+import sb3_contrib
 import torch as th
 from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
+from packaging.version import Version
 from sb3_contrib.common.maskable.evaluation import evaluate_policy as evaluate_with_masks
 from sb3_contrib.common.recurrent.type_aliases import RNNStates
 from stable_baselines3.common.callbacks import EvalCallback
@@ -81,6 +83,8 @@ def test_every_space(algorithm, policy, space, action):
     before = weights(model)
     model.learn(1).save("model")
     ours, theirs, observations = algorithm.load("model"), model.policy, env.reset()
+    if action == "matrix" and Version(sb3_contrib.__version__) < Version("2.9"):
+        theirs = model  # its own predict cannot clip a matrix there
     states = None, None
     for starts in [True, True], [False, False], [False, True]:
         results = [
@@ -170,7 +174,7 @@ def test_the_gradient_against_every_history(kwargs):
         chance = step_by_step(model.policy, observations, np.array(actions))[1].sum().exp() / 2
         expected_return = expected_return + chance * (1 if actions[-1] == way else -1)
     gradients = th.autograd.grad(expected_return, list(model.policy.parameters()), materialize_grads=True)
-    exact = th.cat([x.flatten() for x in gradients]).numpy()
+    exact = th.cat([x.flatten() for x in gradients]).detach().numpy()
     assert report.standard_error < 0.15 * np.linalg.norm(exact), "too noisy to show anything"
     assert np.linalg.norm(report.mean - exact) < 3 * report.standard_error
 

@@ -11,6 +11,8 @@ from sb3_reinforce import NaturalReinforce, ReinforceWithBaseline
 from sb3_reinforce.experiments.cli import main
 from sb3_reinforce.experiments.models import preset_file
 
+pytest.importorskip("rl_zoo3")  # which needs a newer SB3 than we do
+
 
 def zoo(arguments):
     assert main(["zoo", *arguments.split()]) == 0

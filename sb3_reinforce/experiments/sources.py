@@ -108,7 +108,9 @@ def _libraries_behind(package: str) -> list[str]:
     places = [] if spec is None else spec.submodule_search_locations or [str(spec.origin)]
     if package in OUR_PACKAGES or not any(re.search(r"(site|dist)-packages", str(place)) for place in places):
         return []
-    return [re.sub(r"[._]", "-", name) for name in _distributions().get(package, []) if _is_released(name)]
+    # Python 3.10 misses the libraries that list no packages, such as SciPy. Most are named after theirs.
+    names = _distributions().get(package) or [found.name for found in metadata.distributions(name=package)]
+    return [re.sub(r"[._]", "-", name) for name in names if _is_released(name)]
 
 
 def _is_released(library: str) -> bool:

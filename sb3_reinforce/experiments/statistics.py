@@ -38,7 +38,8 @@ def iqm_interval(scores: ArrayLike, n_resamples: int = N_RESAMPLES) -> Estimate:
     ordered = np.sort(np.asarray(scores, float), axis=0)
     sizes = [len(ordered)]
     resampled = np.concatenate([_iqm_weights(counts) @ ordered for counts in _resample(sizes, n_resamples)])
-    return _interval(iqm(ordered), resampled, _widened_tail(sizes))
+    value = iqm(ordered) if ordered.size else ordered[0]  # a curve with no points, of which older SciPy makes one NaN
+    return _interval(value, resampled, _widened_tail(sizes))
 
 
 def stratified_iqm(strata: Sequence[ArrayLike], widen: bool = True) -> Estimate:
