@@ -13,7 +13,8 @@ from stable_baselines3.common.evaluation import evaluate_policy
 
 from sb3_reinforce import Reinforce, ReinforceWithBaseline
 from sb3_reinforce.analysis import TrainingHistory
-from sb3_reinforce.experiments.report import with_interval
+from sb3_reinforce.experiments.statistics import iqm_interval
+from sb3_reinforce.experiments.tables import with_interval
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--seeds", type=int, default=10)
@@ -38,6 +39,6 @@ for name, (algorithm, settings) in METHODS.items():
         scores.append(evaluate_policy(model, model.get_env(), 50, deterministic=False)[0])
         last_100 = np.convolve(history.returns, np.ones(100))[99 : args.episodes] / 100
         solved_at += [100 + int(index) for index in np.flatnonzero(last_100 >= 450)[:1]]
-    print(f"{name}: IQM {with_interval(scores)}, from {min(scores):.0f} to {max(scores):.0f}")
+    print(f"{name}: IQM {with_interval(iqm_interval(scores))}, from {min(scores):.0f} to {max(scores):.0f}")
     if solved_at:
         print(f"    {len(solved_at)} of {args.seeds} averaged 450, after a mean {np.mean(solved_at):.0f} episodes")

@@ -40,7 +40,7 @@ from sb3_reinforce.rollout.stepping import SteppingSource
 
 Model = TypeVar("Model", bound="BaseReinforce")
 Env = GymEnv | VectorEnv | str | None
-ACTING = 2**31  # a stream of the seed's own
+ACTING = 2**31  # the spawn key of the generator that samples actions, which sets it apart from the env's
 REBUILT = ("_agent", "_source", "_planner")  # these are tied to one policy or env, so a copy makes its own
 
 
@@ -82,7 +82,7 @@ class BaseReinforce(OnPolicyAlgorithm):
     _total_episodes: int | None = None
     _episodes_seen = 0, False  # the longest that ended, and whether one had to be cut
     uses_masks = False  # what `use_masking` came to
-    _tunes_adam = False  # only the critic class does, and a rate or an optimiser that the user chose means plain Adam
+    _log_std_unit = 1.0  # how far a step of 1 moves a Gaussian's log_std
     _is_updating = False
     _first_entropy = _entropy = 0.0
     _default_ent_coef: float | None = None  # worked out once for each batch
@@ -187,6 +187,7 @@ class BaseReinforce(OnPolicyAlgorithm):
         arguments.check_values(locals())
         if total_timesteps is not None and total_episodes is not None:
             raise ValueError("Give total_timesteps or total_episodes, not both")
+        policy_setup.check_can_learn(self.policy)
         if self.env is None:
             raise ValueError("This model has no env to learn in. Pass one to load, or call set_env.")
         if total_timesteps is None:
@@ -250,7 +251,7 @@ class BaseReinforce(OnPolicyAlgorithm):
         callback.on_rollout_start()
 
         source, start = self._source_for(env), self.num_timesteps
-        source.in_order &= self._last_obs is not None  # which is how SB3 asks for a reset
+        source.positions_known &= self._last_obs is not None  # which is how SB3 asks for a reset
         source.use_masks(self.uses_masks)
         source.limits.choose(self.max_episode_steps)
         listening = hears_steps(callback)
@@ -302,13 +303,17 @@ class BaseReinforce(OnPolicyAlgorithm):
         return self._default_ent_coef
 
     @property
+    def _defaults(self) -> defaults.Defaults:
+        return defaults.with_memory(self.DEFAULTS) if policy_setup.is_recurrent(self.policy_class) else self.DEFAULTS
+
+    @property
     def _exploration(self) -> defaults.Exploration:
         return self.DEFAULTS.exploration
 
     @property
     def _units(self) -> optimizing.Units:
         unit = None if arguments.has_own_optimizer(self.policy_kwargs) else self._action_unit
-        return optimizing.parameter_units(self.policy, unit, defaults.LOG_STD_UNIT if self._tunes_adam else 1.0)
+        return optimizing.parameter_units(self.policy, unit, self._log_std_unit)
 
     def _source_for(self, env: VecEnv) -> Source:
         if self._source is None or self._source.env is not env:
@@ -316,8 +321,7 @@ class BaseReinforce(OnPolicyAlgorithm):
             seen = self._episodes_seen if self._source is None else (0, False)  # only `load` has no source yet
             self._source = source_class(env)(env)
             self._source.limits.longest, self._source.limits.has_cut = seen
-            recurrent = policy_setup.is_recurrent(self.policy_class)
-            self._planner = Planner(defaults.with_memory(self.DEFAULTS) if recurrent else self.DEFAULTS, self._source)
+            self._planner = Planner(self._defaults, self._source)
         return self._source
 
     @contextmanager
@@ -341,11 +345,6 @@ class BaseReinforce(OnPolicyAlgorithm):
         self.logger.record("train/advantage_std", float(batch.advantages.std()))
         if isinstance(self.action_space, spaces.Box) and hasattr(self.policy, "log_std"):
             self.logger.record("train/std", self.policy.log_std.exp().mean().item())
-
-    def update_statistics(self, batch: EpisodeBuffer) -> None:
-        """Take the batch's observations into the statistics that the policy scales them by, if it has some."""
-        if self._normalizes:
-            scaling.update_statistics(self.policy, self.agent.observations(batch), bool(self.normalize_observations))
 
     def predict(
         self,
@@ -405,9 +404,8 @@ class BaseReinforce(OnPolicyAlgorithm):
 
     def _default_learning_rate(self) -> float:
         n_envs = self.n_envs if self.env is None else source_class(self.env).envs_together(self.env)
-        if policy_setup.is_recurrent(self.policy_class):
-            n_envs = 1  # longer steps wreck an LSTM
-        return defaults.learning_rate(self.DEFAULTS.learning_rate, policy_setup.widest_layer(self.policy), n_envs)
+        rate, most_envs = self._defaults.learning_rate, self._defaults.most_envs
+        return defaults.learning_rate(rate, policy_setup.widest_layer(self.policy), min(n_envs, most_envs))
 
     def _check_arguments(self) -> None:
         self._stats_window_size = vars(self).pop("stats_window_size", self._stats_window_size)
@@ -417,7 +415,8 @@ class BaseReinforce(OnPolicyAlgorithm):
         arguments.check_values(vars(self) | {"stats_window_size": self._stats_window_size})
         arguments.check_together(vars(self))
         if self.env is not None and not self.num_timesteps:
-            check_n_episodes(self.n_episodes, self.group_size, self.env)
+            is_greedy = getattr(self._baseline, "needs_greedy", False)  # which plays groups, by default of one
+            check_n_episodes(self.n_episodes, self.group_size or int(is_greedy), self.env)
 
     def _setup_learn(
         self,
@@ -429,14 +428,14 @@ class BaseReinforce(OnPolicyAlgorithm):
     ) -> tuple[int, BaseCallback]:
         assert self.env is not None
         source, resets = self._source_for(self.env), reset_num_timesteps or self._last_obs is None
-        source.in_order &= not source.watch.changed_at_all()
+        source.positions_known &= not source.watch.changed_at_all()
         self._look_for_masks()
         total, callback = super()._setup_learn(
             total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
         )
         if resets:
             source.note_reset(self._last_obs)  # type: ignore[arg-type]
-            source.in_order = True
+            source.positions_known = True
         if isinstance(source, SteppingSource):  # workers train on envs of their own
             refuse_shared_env(callback, self.env)
         self._total_episodes = None

@@ -42,7 +42,7 @@ class LeaveOneOut:
             return leave_one_out(batch.returns, batch.timesteps)
         n_others = np.bincount(groups)[groups].repeat(batch.episode_lengths) - 1
         outcomes = outcomes_seen_from(batch)
-        return _explaining(batch, outcomes - (_sum_over_group(batch, batch) - outcomes) / n_others, outcomes)
+        return _baseline_leaving(batch, outcomes - (_sum_over_group(batch, batch) - outcomes) / n_others, outcomes)
 
     def update(self, batch: EpisodeBuffer) -> None:
         """It keeps nothing from one batch to the next."""
@@ -56,7 +56,7 @@ class Greedy:
     def predict(self, batch: EpisodeBuffer) -> np.ndarray:
         assert batch.greedy is not None
         outcomes = outcomes_seen_from(batch)
-        return _explaining(batch, outcomes - _sum_over_group(batch, batch.greedy), outcomes)
+        return _baseline_leaving(batch, outcomes - _sum_over_group(batch, batch.greedy), outcomes)
 
     def update(self, batch: EpisodeBuffer) -> None:
         """It keeps nothing from one batch to the next."""
@@ -82,7 +82,7 @@ def _sum_over_group(batch: EpisodeBuffer, members: EpisodeBuffer) -> np.ndarray:
     return by_group + np.bincount(cells, unfinished, n_groups * longest)[own_cells]
 
 
-def _explaining(batch: EpisodeBuffer, advantages: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
+def _baseline_leaving(batch: EpisodeBuffer, advantages: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
     """The b_t that leaves these advantages. Those that are only rounding become exactly zero."""
     rounding = 1e-13 * (np.abs(batch.rewards).sum() + np.abs(outcomes).max())
     return batch.returns - np.where(np.abs(advantages) > rounding, advantages, 0.0)

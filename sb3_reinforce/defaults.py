@@ -53,6 +53,7 @@ class Defaults:
     value_learning_rate: float = 0.0
     min_value_steps: int = 0
     grown_steps: int = 400  # the most that a batch grows to as the run goes on
+    most_envs: int = 25  # for which the learning rate rises. Beyond, it would overshoot.
 
     def n_value_steps(self, n_rows: int) -> int:
         """A larger batch makes a longer step, which the critic must keep up with."""
@@ -69,7 +70,14 @@ NATURAL = Defaults(2e-3, 1024, 4, value_learning_rate=3e-3, min_value_steps=20)
 
 # Exploration
 
-UNBOUNDED = 1e6  # SB3 refuses infinite actions, so a box this wide stands for them, and says nothing of their size
+
+def bounds_are_meant(actions: spaces.Box) -> np.ndarray:
+    """
+    SB3 refuses infinite actions, so people write ±1e6 or more, or from 0 to a billion or more. Such bounds say nothing
+    of the actions' size.
+    """
+    low, high = actions.low.astype(float), actions.high.astype(float)
+    return ~((low == -high) & (high >= 1e6) | (high / 2 - low / 2 >= 5e8) & (low <= 0) & (high >= 0))
 
 
 def ent_coef(bonus: Exploration, advantage_size: float, entropy_lost: float, progress_remaining: float) -> float:
@@ -90,7 +98,7 @@ def ent_coef(bonus: Exploration, advantage_size: float, entropy_lost: float, pro
 # SB3's start makes the first layer's outputs smaller the fewer inputs are not zero, and then all states look alike to
 # the next layer. One-hot states stay closer together than measured ones, so that one success teaches them all.
 ONE_HOT_FIRST_LAYER = 0.2, 0.0
-MOST_ENVS, LARGEST_RATE = 25, 0.01  # beyond these, a higher rate overshoots
+LARGEST_RATE = 0.01  # a higher one overshoots
 LAST_KL = 0.003
 CG_STEPS, CG_TOLERANCE = Effort(10, 3), 0.1  # a gradient's own noise is far more than this share of it
 LOG_STD_UNIT = 3.0  # under Adam, a mean is moved by a whole layer of weights, and its width by only one
@@ -101,7 +109,7 @@ def learning_rate(rate: float, widest_layer: int, n_envs: int = 1) -> float:
     Many envs make few batches, each precise enough for a longer step. Adam moves each weight by about the rate, so a
     wide layer's output moves further, and needs a lower one.
     """
-    return float(min(rate * min(n_envs, MOST_ENVS) ** 0.5, LARGEST_RATE) * 64 / max(widest_layer, 64))
+    return float(min(rate * n_envs**0.5, LARGEST_RATE) * 64 / max(widest_layer, 64))
 
 
 def adam_betas(action_space: spaces.Space) -> tuple[float, float]:
@@ -150,7 +158,11 @@ def natural_step(observation_space: spaces.Space, action_space: spaces.Space, ne
 
 
 def step_for_batch(usual: NaturalStep, rewards: np.ndarray) -> NaturalStep:
-    """A batch with few rewards speaks for few directions. The fewer it has, the more the others must be damped."""
+    """
+    A batch with few rewards speaks for few directions. The fewer it has, the more the others must be damped.
+
+    Its bonus is the ordinary one even for discrete states, since a larger or longer one would drown so faint a signal.
+    """
     n_rewards = int(np.count_nonzero(rewards))
     return usual if n_rewards >= RARE_REWARDS else NaturalStep(0.04, damping=max(4 / max(n_rewards, 4), 0.1))
 
@@ -158,16 +170,13 @@ def step_for_batch(usual: NaturalStep, rewards: np.ndarray) -> NaturalStep:
 # Memory
 
 LSTM_SIZE = 32  # sb3-contrib's 256 costs several times as much a step
-MEMORY_SPANS = (
-    math.exp(-1),
-    200,
-)  # new cells keep what they hold for about this many steps, from the first to the second
+MEMORY_SPANS = math.exp(-1), 200  # the shortest and the longest that a new cell keeps a value, in steps
 EPISODES_WITH_MEMORY = 8
 
 
 def with_memory(defaults: Defaults) -> Defaults:
-    """What to remember shows only by comparing episodes, so each batch needs several."""
-    return replace(defaults, min_episodes=EPISODES_WITH_MEMORY)
+    """What to remember shows only by comparing episodes, so each batch needs several. Long steps wreck an LSTM."""
+    return replace(defaults, min_episodes=EPISODES_WITH_MEMORY, most_envs=1)
 
 
 # The size of a batch

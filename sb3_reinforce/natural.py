@@ -40,7 +40,7 @@ class NaturalReinforce(ReinforceWithBaseline):
 
     ALGORITHM, DEFAULTS = "NaturalReinforce", defaults.NATURAL
     SYNONYMS = {"learning_rate": "value_learning_rate"}  # noqa: RUF012
-    _usual_size = 0.0  # the running mean of xᵀFx
+    _mean_curvature = 0.0  # the running mean of xᵀFx
 
     def __init__(
         self,
@@ -73,8 +73,8 @@ class NaturalReinforce(ReinforceWithBaseline):
             direction, _ = cg(damped, gradient / scale, **self._cg_limits)  # x
             curvature = float(direction @ fisher.times(direction))  # xᵀFx
         decay = defaults.curvature_decay(self._total_timesteps)
-        self._usual_size += (1 - decay) * (curvature * scale**2 - self._usual_size)  # m
-        curvature = max(curvature, self._usual_size / scale**2)
+        self._mean_curvature += (1 - decay) * (curvature * scale**2 - self._mean_curvature)  # m
+        curvature = max(curvature, self._mean_curvature / scale**2)
         if curvature > 0:
             fisher.move(-((2 * target_kl / curvature) ** 0.5) * direction)
 
@@ -107,6 +107,8 @@ class NaturalReinforce(ReinforceWithBaseline):
 
     def _setup_model(self) -> None:
         super()._setup_model()
+        if self.value_learning_rate is not None:
+            self.learning_rate = self.value_learning_rate
         self._usual_step = defaults.natural_step(self.observation_space, self.action_space, network_kind(self.policy))
 
     def _excluded_save_params(self) -> list[str]:

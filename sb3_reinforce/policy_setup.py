@@ -17,6 +17,7 @@ from sb3_reinforce.agents.mlp import FLAT_EXTRACTORS
 from sb3_reinforce.agents.pointer import PointerPolicy
 from sb3_reinforce.observations import by_key
 from sb3_reinforce.rollout.normalizer import NormalizingDictExtractor, NormalizingExtractor, measured_keys
+from sb3_reinforce.scaling import is_blind
 
 if TYPE_CHECKING:
     from sb3_reinforce.base import BaseReinforce
@@ -57,7 +58,7 @@ def wants_normalizer(model: "BaseReinforce") -> bool:
     """By default only SB3's own policies get one, with the start that we choose. Others may need the raw numbers."""
     kwargs = model.policy_kwargs
     possible = bool(measured_keys(model.observation_space)) and "features_extractor_class" not in kwargs
-    if model.normalize_observations and not possible:
+    if model.normalize_observations and (not possible or _brings_own_extractor(model)):
         raise ValueError(
             "normalize_observations needs Box observations that are not images, and the default features extractor. "
             "Otherwise use VecNormalize."
@@ -68,6 +69,13 @@ def wants_normalizer(model: "BaseReinforce") -> bool:
         return True
     is_plain = model.policy_class in PLAIN_POLICIES and kwargs.get("ortho_init", True)
     return possible and is_plain and not _under_vec_normalize(model)
+
+
+def _brings_own_extractor(model: "BaseReinforce") -> bool:
+    """A policy class may choose one in its constructor, so only a policy of that class can tell."""
+    if model.policy_class in PLAIN_POLICIES or is_pointer(model.policy_class):
+        return False
+    return type(make_policy(model, with_normalizer=False).features_extractor) not in FLAT_EXTRACTORS
 
 
 def is_pointer(policy_class: object) -> bool:
@@ -94,6 +102,15 @@ def without_own_masks(policy: T) -> T | str:
 
 def _under_vec_normalize(model: "BaseReinforce") -> bool:
     return getattr(model.get_vec_normalize_env(), "norm_obs", False)
+
+
+def check_can_learn(policy: ActorCriticPolicy) -> None:
+    last_layer = getattr(policy, "action_net", None)
+    if isinstance(last_layer, nn.Linear) and not last_layer.weight.requires_grad and is_blind(policy):
+        raise ValueError(
+            "policy.action_net is frozen while it is still zero, so no gradient can pass it. Give it weights first, "
+            "or build the model with normalize_observations=False."
+        )
 
 
 def widest_layer(policy: nn.Module) -> int:
@@ -155,10 +172,11 @@ def start_across_action_box(policy: Any, keep_std: bool) -> list[float] | None:
     low, high = (layer.weight.new_tensor(bound.ravel() / 2) for bound in (space.low, space.high))
     if layer.bias is None or layer.bias.shape != low.shape or not hasattr(policy, "log_std"):
         return None
-    is_bounded = high - low < defaults.UNBOUNDED
-    unit = (high - low).clamp(min=1e-12).where(is_bounded, 1.0)
+    is_bounded = th.as_tensor(defaults.bounds_are_meant(space).ravel())
+    given_std = max(math.exp(policy.log_std_init), 1) if keep_std else 1.0
+    unit = (high - low).clamp(min=1e-12).where(is_bounded, given_std)
     if keep_std:
-        unit = unit.clamp(max=max(math.exp(policy.log_std_init), 1))
+        unit = unit.clamp(max=given_std)
     else:
         policy.log_std += unit.log() if policy.log_std.shape[-1:] == unit.shape else unit.log().mean()
     layer.weight *= unit[:, None]

@@ -7,7 +7,7 @@ import torch as th
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.type_aliases import Schedule
 
-from sb3_reinforce import defaults
+from sb3_reinforce import defaults, scaling
 from sb3_reinforce.agents import Distribution
 from sb3_reinforce.base import BaseReinforce, Env
 from sb3_reinforce.baselines import Baseline, checked_prediction
@@ -55,9 +55,9 @@ class Reinforce(BaseReinforce):
         batch = self.rollout_buffer  # whole episodes, with the advantages from compute_advantages
         with self._updating(batch):
             self.compute_gradient(batch)
-            with TrustRegion(self.agent, batch, self.current_target_kl, self.logger):
+            with TrustRegion(self.agent, batch, self.current_target_kl, self.logger):  # shrinks a move over target_kl
                 self.take_step(batch)
-                self.update_statistics(batch)
+                self.update_statistics(batch)  # scaling the observations anew moves π a little too
             self.update_baseline(batch)  # last, so that b_t never depends on the action that it judges
 
     def compute_advantages(self, batch: EpisodeBuffer) -> None:
@@ -103,6 +103,12 @@ class Reinforce(BaseReinforce):
         """Move the weights down the gradient."""
         self._update_learning_rate(self.policy.optimizer)
         step_in(self._units, self.policy.optimizer)  # a plain step, but Box actions move in units of their box
+
+    def update_statistics(self, batch: EpisodeBuffer) -> None:
+        """Take the batch's observations into the statistics that the policy scales them by, if it has some."""
+        if self._normalizes:
+            scaling.update_statistics(self.policy, self.agent.observations(batch), bool(self.normalize_observations))
+            batch.features = None  # any that were kept from acting are on the old scale
 
     def update_baseline(self, batch: EpisodeBuffer) -> None:
         """Let the baseline learn from the batch."""

@@ -16,10 +16,15 @@ def normalizers(policy: ActorCriticPolicy) -> list[Normalizer]:
     return [x for x in {policy.pi_features_extractor, policy.vf_features_extractor} if isinstance(x, Normalizer)]
 
 
+def is_blind(policy: ActorCriticPolicy) -> bool:
+    """Whether its last layer is still zero, so that scaling the observations changes nothing that it does."""
+    return not any(weights.any() for weights in policy.action_net.parameters() if weights.ndim > 1)
+
+
 def start_statistics(policy: ActorCriticPolicy, observations: Observations) -> None:
-    """Only while the policy's last layer is still zero. Weights from elsewhere were made for the raw numbers."""
+    """Only while the policy is blind. Weights from elsewhere were made for the raw numbers."""
     for normalizer in normalizers(policy):
-        if not normalizer.has_started and not any(x.any() for x in policy.action_net.parameters() if x.ndim > 1):
+        if not normalizer.has_started and is_blind(policy):
             normalizer.start(observations)
 
 
@@ -30,31 +35,29 @@ def update_statistics(policy: ActorCriticPolicy, observations: Observations, mus
     chose. So the biases of the layers that read the scaled observations take up the difference.
 
     A new deviation is let through. As the observations narrow, the policy then tells them apart more finely.
+    Where the user has frozen one of those layers, the statistics stand still too.
 
     :param must_start: Whether to begin scaling even for weights that were made for the raw numbers
     """
     for normalizer in normalizers(policy):
-        if normalizer.has_started:
+        readers = _readers(policy, normalizer)
+        if not normalizer.has_started:
+            if must_start:
+                normalizer.update(observations)
+        elif not normalizer.count or all(weight.requires_grad and bias.requires_grad for weight, bias in readers):
             old_mean = normalizer.mean.clone()
             normalizer.update(observations)
-            for weight, bias in _readers(policy, normalizer):
+            for weight, bias in readers:
                 bias += weight @ ((normalizer.mean - old_mean) / normalizer.std)
-        elif must_start:
-            normalizer.update(observations)
 
 
 def _readers(policy: Any, normalizer: Normalizer) -> list[tuple[th.Tensor, th.Tensor]]:
-    """The weights and biases that take the normalizer's outputs, where we know them and they are being trained."""
+    """The weights and biases that take the normalizer's outputs, where we know them."""
     extractors = policy.pi_features_extractor, policy.vf_features_extractor
-    found: list[tuple[th.Tensor, th.Tensor]] = []
-    for extractor, layer in zip(extractors, _first_layers(policy), strict=True):
-        names = ("weight_ih_l0", "bias_ih_l0") if type(layer) is nn.LSTM else ("weight", "bias")
-        if extractor is normalizer and type(layer) in (nn.Linear, nn.LSTM):
-            weight, bias = (layer._parameters.get(name) for name in names)
-            is_trained = all(x is not None and x.requires_grad for x in (weight, bias))
-            if is_trained and weight.shape[1] == normalizer.features_dim and not any(weight is x for x, _ in found):
-                found.append((weight, bias))
-    return found
+    layers = {layer for x, layer in zip(extractors, _first_layers(policy), strict=True) if x is normalizer}
+    names = {nn.Linear: ("weight", "bias"), nn.LSTM: ("weight_ih_l0", "bias_ih_l0")}
+    pairs = [map(layer._parameters.get, names[type(layer)]) for layer in layers if type(layer) in names]
+    return [(w, b) for w, b in pairs if w is not None and b is not None and w.shape[1] == normalizer.features_dim]
 
 
 def _first_layers(policy: Any) -> list[Any]:
@@ -66,4 +69,5 @@ def _first_layers(policy: Any) -> list[Any]:
         return [policy.lstm_actor, policy.lstm_critic or policy.critic]
     if type(networks) is not MlpExtractor:
         return [None, None]
-    return [next(iter(networks.policy_net), policy.action_net), next(iter(networks.value_net), policy.value_net)]
+    chains = (networks.policy_net, policy.action_net), (networks.value_net, policy.value_net)
+    return [next(iter(hidden), last) if type(hidden) is nn.Sequential else hidden for hidden, last in chains]

@@ -32,6 +32,7 @@ class ReinforceWithBaseline(Reinforce):
     """
 
     ALGORITHM, DEFAULTS = "ReinforceWithBaseline", defaults.WITH_BASELINE
+    _tunes_adam = False  # a rate or an optimiser that the user chose means plain Adam
 
     def __init__(
         self,
@@ -73,7 +74,7 @@ class ReinforceWithBaseline(Reinforce):
         default_rate = self.learning_rate is None
         super()._setup_model()
         if default_rate and type(self.policy.optimizer) is th.optim.Adam and not has_own_optimizer(self.policy_kwargs):
-            self._tunes_adam = True
+            self._tunes_adam, self._log_std_unit = True, defaults.LOG_STD_UNIT
             for group in self.policy.optimizer.param_groups:
                 group["betas"] = defaults.adam_betas(self.action_space)
         self.critic = Critic(self)

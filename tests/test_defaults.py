@@ -1,5 +1,6 @@
 """The defaults work whatever the env's units, and however its episodes end."""
 
+import itertools
 from functools import partial
 
 import gymnasium as gym
@@ -9,6 +10,8 @@ import torch as th
 from gymnasium import spaces, wrappers
 from stable_baselines3 import A2C
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
 
 from sb3_reinforce import Reinforce, ReinforceWithBaseline
@@ -227,3 +230,81 @@ def test_a_loaded_model_remembers_that_its_env_is_endless():
 def test_an_episode_that_ends_replaces_its_pieces_in_the_log():
     model = Reinforce("MlpPolicy", make_vec_env(lambda: Scripted([1] * 1100), 10), n_episodes=10).learn(11_000)
     assert [episode["r"] for episode in model.ep_info_buffer] == [1100] * 10
+
+
+@pytest.mark.parametrize("when", [5, 700])
+def test_one_wild_reading_does_not_blind_the_policy(when):
+    counter = itertools.count()
+    env = in_other_units(lambda x: x * 0 if next(counter) == when else x + 1e5)
+    extractor = ReinforceWithBaseline("MlpPolicy", env, seed=0).learn(1000).policy.features_extractor
+    assert extractor.std.tolist() == pytest.approx([12**-0.5] * 4, rel=0.1)
+
+
+def test_a_feature_that_is_rarely_on_still_counts():
+    counter = itertools.count()
+    env = in_other_units(lambda x: x * 0 + (next(counter) == 5))
+    model = Reinforce("MlpPolicy", env, n_steps=100).learn(1)
+    assert model.policy.features_extractor.std.tolist() == pytest.approx([(0.01 * 0.99) ** 0.5] * 4)
+
+
+def test_an_offset_that_float32_cannot_hold_warns():
+    with pytest.warns(UserWarning, match=r"around 1\.7e\+09.*Subtract the offset"):
+        Reinforce("MlpPolicy", Spaces(spaces.Box(1.7e9, 1.7e9 + 10, (2,), float))).learn(1)
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "mean", "std"), [(2e6, 6e6, 4e6, 2e6), (0, 6e6, 3e6, 3e6), (-1e6, 1e6, 0, 1), (0, 1e9, 0, 1)]
+)
+def test_a_wide_box_is_meant_unless_it_stands_for_infinity(low, high, mean, std):
+    model = Reinforce("MlpPolicy", Spaces(spaces.Box(0, 1, (1,)), spaces.Box(low, high, (1,))))
+    assert [model.policy.action_net.bias.item(), model.policy.log_std.exp().item()] == pytest.approx([mean, std], 1e-5)
+
+
+def test_tiny_returns_are_logged_whole():
+    model = Reinforce("MlpPolicy", wrappers.TransformReward(Scripted([1, 2]), lambda r: r * 1e-8)).learn(1)
+    assert model.ep_info_buffer[-1]["r"] == pytest.approx(3e-8, rel=1e-5, abs=0)
+
+
+def test_a_frozen_first_layer_freezes_the_statistics():
+    model = ReinforceWithBaseline("MlpPolicy", WhichIsLarger(), seed=0).learn(100)
+    mean = model.policy.features_extractor.mean
+    first = mean.clone()
+    model.learn(100).policy.mlp_extractor.policy_net.requires_grad_(False)
+    second = mean.clone()
+    model.learn(100)
+    assert not th.equal(first, second) and th.equal(second, mean)
+
+
+def test_a_last_layer_that_is_frozen_at_zero_is_refused():
+    model = Reinforce("MlpPolicy", WhichIsLarger())
+    model.policy.action_net.requires_grad_(False)
+    with pytest.raises(ValueError, match="frozen while it is still zero"):
+        model.learn(1)
+
+
+def test_hidden_layers_of_ones_own_beside_the_statistics():
+    model = Reinforce("MlpPolicy", WhichIsLarger(), n_episodes=1)
+    model.policy.mlp_extractor.policy_net = th.nn.Bilinear(4, 4, 64)
+    model.policy.mlp_extractor.policy_net.register_forward_pre_hook(lambda _, inputs: inputs * 2)
+    assert model.learn(30).policy.features_extractor.count == 30
+
+
+def test_a_policy_class_keeps_its_own_extractor():
+    class Doubling(FlattenExtractor):
+        def forward(self, observations):
+            return 2 * observations
+
+    class Own(ActorCriticPolicy):
+        def __init__(self, *args, features_extractor_class=Doubling, **kwargs):
+            super().__init__(*args, features_extractor_class=features_extractor_class, **kwargs)
+
+    with pytest.raises(ValueError, match="default features extractor"):
+        Reinforce(Own, WhichIsLarger(), normalize_observations=True)
+
+
+def test_the_critic_is_not_fitted_to_features_on_the_old_scale():
+    env = Spaces(spaces.Dict(image=IMAGE, number=spaces.Box(0, 9, (2,))))
+    model, kept = ReinforceWithBaseline("MultiInputPolicy", env, n_steps=8), []
+    model.update_baseline = lambda batch: kept.append(batch.features)
+    model.learn(1, Hook(rollout_end=lambda _: kept.append(model.rollout_buffer.features)))
+    assert kept[0] is not None and kept[1] is None

@@ -137,3 +137,19 @@ def test_slip_is_a_uniform_random_action():
     batched.reset(seed=0)
     for cells in single, batched.step(np.full(5000, RIGHT))[0]:
         assert {cell: np.mean(np.equal(cells, cell)) for cell in expected} == pytest.approx(expected, abs=0.02)
+
+
+@pytest.mark.parametrize("turn", [0, 1])
+def test_the_t_maze_is_drawn_with_the_side_that_pays(turn):
+    env = gym.make("TMaze-v0", length=2, render_mode="rgb_array")
+    sign = env.reset(seed=0)[0][0]
+    start = env.render()
+    corner = start[3 if sign < 0 else -4, -4]
+    assert corner[1] > corner[0], "green"
+    for action in 0, 0, turn:
+        env.step(action)
+    end, third = env.render(), len(start) // 3
+    assert [not np.array_equal(end[rows], start[rows]) for rows in (slice(third), slice(-third, None))] == [
+        not turn,
+        turn,
+    ]

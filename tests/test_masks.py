@@ -28,7 +28,7 @@ from sb3_reinforce.experiments import compare
 from sb3_reinforce.experiments.envs import EnvMaker
 from sb3_reinforce.experiments.probe import _random_play
 from test_storage import STORED
-from toys import TABULAR, Fork, Hook, InStep, lockstep, vec, weights
+from toys import TABULAR, Fork, Hook, InStep, Spaces, lockstep, vec, weights
 
 RAGGED = spaces.MultiDiscrete([2, 4, 3])
 
@@ -243,6 +243,13 @@ def test_masks_in_info_are_taken_only_when_asked_for():
         Reinforce("MlpPolicy", "CartPole-v1", use_masking=True).learn(1)
     with pytest.raises(ValueError, match="Discrete or MultiDiscrete"):
         Reinforce("MlpPolicy", "Pendulum-v1", use_masking=True)
+
+
+def test_masks_on_binary_actions_are_not_ignored_without_a_word():
+    env = ActionMasker(Spaces(spaces.Discrete(2), spaces.MultiBinary(2)), lambda _: [1, 0, 1, 0])
+    with pytest.raises(ValueError, match="MultiDiscrete of twos"):
+        Reinforce("MlpPolicy", env)
+    assert Reinforce("MlpPolicy", env, use_masking=False).learn(1).rollout_buffer.actions.any()
 
 
 def test_a_format_1_model_goes_on_without_masks():

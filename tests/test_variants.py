@@ -8,8 +8,10 @@ import pytest
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.distributions import kl_divergence
+from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
 
 from sb3_reinforce import NaturalReinforce, Reinforce, ReinforceWithBaseline
@@ -173,3 +175,23 @@ def test_no_float64_tensor_is_made_outside_the_cpu(algorithm):
         agent.on_device({"a": np.zeros((1, 2))})["a"],
     )
     assert {(tensor.dtype, tensor.device.type) for tensor in tensors} == {(th.float32, "meta")}
+
+
+def test_measuring_leaves_vec_normalize_as_it_was():
+    model = Reinforce("MlpPolicy", env := VecNormalize(make_vec_env("GridWorld-v0")), n_episodes=2, seed=0).learn(100)
+    count = env.obs_rms.count
+    measure_estimator(model, n_batches=5, warmup=1)
+    assert env.obs_rms.count == count and env.training
+
+
+def test_a_critic_model_loads_with_another_baseline(critic_algorithm):
+    critic_algorithm("MlpPolicy", "CartPole-v1", gae_lambda=0.9).save("model")
+    batch = critic_algorithm.load("model", gym.make("CartPole-v1"), baseline="leave_one_out").learn(1).rollout_buffer
+    assert batch.advantages[batch.episode_starts].sum() == pytest.approx(0, abs=1e-6) and batch.values.any()
+
+
+def test_settings_that_would_fail_later_or_do_nothing_are_refused_at_once():
+    with pytest.raises(ValueError, match="multiple of 4"):
+        Reinforce("MlpPolicy", gym.make_vec("GridWorld-v0", 4), baseline="greedy", n_episodes=6)
+    with pytest.raises(ValueError, match="only for its critic"):
+        NaturalReinforce("MlpPolicy", "CartPole-v1", baseline="mean", use_rms_prop=True)

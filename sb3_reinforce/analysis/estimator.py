@@ -1,5 +1,7 @@
 """The bias and variance of a model's gradient estimate, measured on a copy whose policy never moves."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch as th
 from stable_baselines3.common.logger import Logger
-from stable_baselines3.common.vec_env import unwrap_vec_normalize
+from stable_baselines3.common.vec_env import VecNormalize, unwrap_vec_normalize
 
 from sb3_reinforce.analysis.exact import exact_gradient, has_table
 from sb3_reinforce.compat.threads import few_threads
@@ -73,6 +75,7 @@ def measure_estimator(
 
     :param warmup: Batches in which the baseline learns, before any is measured
     :param env: Where to play, by default the model's own env
+    :param seed: As in SB3, it seeds the env and the global generators too
     """
     if not isinstance(model, Reinforce):
         raise TypeError(f"model must be one of sb3-reinforce's algorithms, not {type(model).__name__}")
@@ -83,10 +86,10 @@ def measure_estimator(
     if exact is not None and not exact.any():
         raise ValueError("The exact gradient is zero here, so there is nothing to measure the estimate against")
 
-    _, callback = frozen._setup_learn(0)
     # Running sums of each batch's gradient g and factor c, since the gradients themselves could fill the memory.
     sum_g, sum_cg, sum_gg, factors, n_episodes = np.zeros(1), np.zeros(1), 0.0, [], 0
-    with few_threads(torch_too=frozen.agent.is_small):
+    with few_threads(torch_too=frozen.agent.is_small), _standing_still(frozen.get_vec_normalize_env()):
+        _, callback = frozen._setup_learn(0)
         for index in range(warmup + n_batches):
             frozen.collect_rollouts(frozen.env, callback, batch := frozen.rollout_buffer)
             if index >= warmup:
@@ -101,6 +104,19 @@ def measure_estimator(
     unit = 1.0 if exact is None else exact @ exact
     variance = float(max(squared_errors, 0) / (n_batches - 1) / np.mean(factors) ** 2 / unit)
     return EstimatorReport(exact, mean, (variance / n_batches) ** 0.5, variance, n_episodes / n_batches)
+
+
+@contextmanager
+def _standing_still(wrapper: VecNormalize | None) -> Iterator[None]:
+    """The wrapper is the user's own, and new statistics in it would change the policy."""
+    if wrapper is None:
+        yield
+        return
+    was_training, wrapper.training = wrapper.training, False
+    try:
+        yield
+    finally:
+        wrapper.training = was_training
 
 
 def _copy_on(model: Reinforce, env: Any, seed: int) -> Any:

@@ -91,7 +91,7 @@ def action_probabilities(model: OnPolicyAlgorithm, env: Any = None) -> np.ndarra
 
 
 def exact_return(model: OnPolicyAlgorithm, env: Any = None, gamma: float = 1.0, deterministic: bool = False) -> float:
-    """What ``evaluate_policy`` would average to over endless episodes, with sampled or greedy actions."""
+    """What ``evaluate_policy`` would average to over infinitely many episodes, with sampled or greedy actions."""
     table = table_for(model, env)
     policy = policy_table(model, table)
     if deterministic:

@@ -116,6 +116,9 @@ def check_together(model: dict[str, Any]) -> None:
         "Give use_rms_prop and rms_prop_eps, or an optimiser in policy_kwargs, not both": (
             uses_rms_prop and has_own_optimizer(model["policy_kwargs"])
         ),
+        "NaturalReinforce has an optimiser only for its critic, so choosing one has no effect with another baseline": (
+            "cg_damping" in model and not has_critic and (uses_rms_prop or has_own_optimizer(model["policy_kwargs"]))
+        ),
         "baseline='critic' needs ReinforceWithBaseline": has_critic and "n_value_steps" not in model,
         "gae_lambda, value_learning_rate and n_value_steps have no effect unless baseline='critic'": (
             not has_critic

@@ -94,6 +94,8 @@ def attributes_to_load(header: dict[str, Any], given: dict[str, Any]) -> dict[st
     for name, other in ("n_steps", "n_episodes"), ("n_episodes", "n_steps"):
         if given.get(name) is not None:
             attributes[other] = None
+    if given.get("baseline", "critic") != "critic" and "n_value_steps" in header:  # the critic's settings go with it
+        attributes |= {"value_learning_rate": None, "n_value_steps": None, "gae_lambda": 1.0}
     return attributes | given
 
 

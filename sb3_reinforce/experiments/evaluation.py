@@ -14,17 +14,17 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.policies import ActorCriticPolicy
 
 from reinforce_envs import Table, policy_value
+from sb3_reinforce.agents.agent import State
 from sb3_reinforce.analysis import action_probabilities
 from sb3_reinforce.experiments.envs import EnvMaker, seeded_globals
 from sb3_reinforce.experiments.masking import MaskKeeper, offers_masks, random_action
+from sb3_reinforce.observations import Observations
 
 FINAL_EPISODES, CURVE_EPISODES = 50, 10
 ENVS_AT_ONCE = 10  # a divisor of both
 STATES_AT_ONCE = 4096
 DIGITS = 10  # of an exact return, so that rounding does not break a tie between equally good policies
 
-State = tuple[np.ndarray, ...] | None  # a recurrent policy's memory
-Observations = np.ndarray | dict[str, np.ndarray]
 Act = Callable[[Observations, State, np.ndarray], tuple[np.ndarray, State]]  # the third is episode_start
 
 

@@ -10,6 +10,7 @@ import cloudpickle
 import gymnasium as gym
 from stable_baselines3.common.base_class import BaseAlgorithm
 
+from sb3_reinforce.defaults import TIMESTEPS
 from sb3_reinforce.experiments import models, workers
 from sb3_reinforce.experiments.envs import EnvMaker, Wrapper, creator, find_spec
 from sb3_reinforce.experiments.fingerprint import Describer, Json, snapshot
@@ -22,7 +23,6 @@ from sb3_reinforce.experiments.sources import Code, Root, code_of, may_be_stale
 Contender = Algorithm | tuple[Algorithm, Settings]
 Algorithms = Contender | Iterable[Contender] | Mapping[str, Contender]
 GivenWrapper = str | Callable[..., gym.Env] | Wrapper
-DEFAULT_STEPS = 100_000
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ def _plan_env(label: str, maker: EnvMaker, options: Options, caps: list[int]) ->
     env_kwargs = describe.each(maker.kwargs)
 
     preset = models.preset("natural", spec.id) if options.tuned else {}
-    steps = options.steps or int(preset.get("n_timesteps", DEFAULT_STEPS))
+    steps = options.steps or int(preset.get("n_timesteps", TIMESTEPS))
     facts = _as_workers_see_it(maker, describe.roots, steps, max(caps, default=0))
     threshold = facts.threshold if options.threshold is None else float(options.threshold)
     entry = EnvEntry(

@@ -1,7 +1,7 @@
 """What a comparison finds out about an env before any training, by reading its table and by playing it at random."""
 
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from contextlib import closing, suppress
 from copy import deepcopy
 from dataclasses import dataclass
@@ -18,6 +18,7 @@ from reinforce_envs.maps import GOAL
 from sb3_reinforce.experiments.envs import EnvMaker, seeded_globals
 from sb3_reinforce.experiments.masking import MaskKeeper, offers_masks, random_action
 from sb3_reinforce.experiments.sources import digest
+from sb3_reinforce.rollout.vector_env import layers
 
 DEFAULT_HORIZON = 10_000  # where evaluation cuts an episode in an env that declares no limit
 LONGEST_PROBE = 200_000  # steps spent waiting for such an env to end an episode itself
@@ -57,8 +58,7 @@ def probe(maker: EnvMaker, steps: int, longest_cap: int) -> Facts:
     :param longest_cap: The longest ``max_episode_steps`` that any of the algorithms trains with
     """
     with maker() as env, maker() as twin:
-        layers = list(_layers(env))
-        for layer in layers:
+        for layer in layers(env):
             if isinstance(layer, wrappers.NormalizeObservation | wrappers.NormalizeReward):
                 raise ValueError(
                     f"{type(layer).__name__} keeps statistics that evaluation and the saved model would not share. "
@@ -71,7 +71,7 @@ def probe(maker: EnvMaker, steps: int, longest_cap: int) -> Facts:
         out_of_reach = None if table is None else _out_of_reach(env, table)
 
     threshold = maker.spec.reward_threshold
-    if any(isinstance(layer, gym.RewardWrapper) for layer in layers):
+    if any(isinstance(layer, gym.RewardWrapper) for layer in layers(env)):
         threshold = None  # it is for the env's own rewards
     if threshold is None and best is not None:
         threshold = round(best - 0.05 * abs(best), 6)
@@ -80,15 +80,9 @@ def probe(maker: EnvMaker, steps: int, longest_cap: int) -> Facts:
     return Facts(horizon, threshold, best, out_of_reach, behaviour)
 
 
-def _layers(env: gym.Env) -> Iterator[gym.Env]:
-    while isinstance(env, gym.Wrapper):
-        yield env
-        env = env.env
-
-
 def _has_limit(env: gym.Env) -> bool:
     atari_limit = env.unwrapped.spec and env.unwrapped.spec.kwargs.get("max_num_frames_per_episode")
-    return bool(atari_limit) or any(isinstance(layer, wrappers.TimeLimit) for layer in _layers(env))
+    return bool(atari_limit) or any(isinstance(layer, wrappers.TimeLimit) for layer in layers(env))
 
 
 def _random_play(env: gym.Env, n_steps: int) -> Generator[Step, None, None]:

@@ -5,13 +5,11 @@ import math
 import re
 import textwrap
 
-from numpy.typing import ArrayLike
-
 from sb3_reinforce.experiments import tables
 from sb3_reinforce.experiments.across import Across
 from sb3_reinforce.experiments.evaluation import CURVE_EPISODES, FINAL_EPISODES
 from sb3_reinforce.experiments.results import Duels, Results
-from sb3_reinforce.experiments.statistics import ALPHA, FEWEST_RUNS, FEWEST_RUNS_AN_ENV, iqm_interval
+from sb3_reinforce.experiments.statistics import ALPHA, FEWEST_RUNS, FEWEST_RUNS_AN_ENV
 from sb3_reinforce.experiments.tables import Rows, interval, number
 
 WIDTH = 110
@@ -29,11 +27,6 @@ def table(rows: Rows) -> str:
     lines = [[cell.ljust(width) for cell, width in zip(row, widths, strict=True)] for row in rows]
     lines.insert(1, ["-" * width for width in widths])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
-def with_interval(scores: ArrayLike) -> str:
-    estimate = iqm_interval(scores)
-    return f"{number(estimate.value)} {interval(estimate)}".strip()
 
 
 def _labelled_table(rows: Rows) -> str:

@@ -17,6 +17,10 @@ def interval(estimate: Estimate) -> str:
     return "" if np.isnan(estimate.low) else f"[{number(estimate.low)}, {number(estimate.high)}]"
 
 
+def with_interval(estimate: Estimate) -> str:
+    return f"{number(estimate.value)} {interval(estimate)}".strip()
+
+
 def _score(estimate: Estimate, scores: np.ndarray) -> str:
     """The IQM with its interval, or where the runs are too few for that, with their range."""
     spread = f"({number(scores.min())} to {number(scores.max())})" if len(scores) > 1 else ""
@@ -44,7 +48,7 @@ def scores_table(results: Results) -> Rows:
 def across_table(across: Across) -> Rows:
     rows = [["Algorithm", "Runs per env", "Normalised IQM", "Plain percentile interval"]]
     for label, (widened, plain) in across.estimates.items():
-        score = f"{number(widened.value)} {interval(widened)}".strip()
+        score = with_interval(widened)
         rows.append([label, str(len(across.strata[label][0])), score, interval(plain) if interval(widened) else "-"])
     return rows
 

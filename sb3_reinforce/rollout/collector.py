@@ -61,7 +61,7 @@ class Collector:
         finally:
             model.num_timesteps = max(model.num_timesteps, tape.first_step + tape.n_rows)
         model._last_obs = source.observations()
-        buffer.divisor, buffer.may_sample = sum(plan.divisor for plan in plans), plans[0].is_default
+        buffer.divisor, buffer.may_sample = sum(plan.divisor for plan in plans), plans[0].may_sample
         return tape, tape.unload(buffer, agent.dtype)
 
     def _play_groups(self, groups: Groups, buffer: EpisodeBuffer) -> Played | None:
@@ -113,13 +113,17 @@ def _log_episodes(
     seconds = round((time.time_ns() - model.start_time) / 1e9, 6)
     for end, length in zip(buffer.last_rows[chosen].tolist(), lengths[chosen].tolist(), strict=True):
         info = tape.infos.get(rows.item(end), {})
-        if info.get("episode") is not None:
+        own_rows = rows[end + 1 - length : end + 1]
+        if (episode := info.get("episode")) is not None:
             while model.ep_info_buffer and "piece" in model.ep_info_buffer[-1]:  # the whole replaces its pieces
                 model.ep_info_buffer.pop()
-            model.ep_info_buffer.append(info["episode"])
+            if abs(episode["r"]) < 1e-2:  # a Monitor rounds to six decimals, which leaves little of a tiny return
+                total = float(tape.raw_rewards()[own_rows].sum())
+                episode = episode | {"r": total} if round(total, 6) == episode["r"] else episode
+            model.ep_info_buffer.append(episode)
         elif "cut" in info or not source.monitored:  # a Monitor is silent when only an Atari life has ended
-            total = float(tape.raw_rewards()[rows[end + 1 - length : end + 1]].sum())
-            piece = {"piece": True} if "cut" in info and not source.limits.chosen else {}
+            total = float(tape.raw_rewards()[own_rows].sum())
+            piece = {"piece": True} if "cut" in info and not source.limits.max_steps else {}
             model.ep_info_buffer.append({"r": total, "l": length, "t": seconds} | piece)
         if info.get("is_success") is not None:
             model.ep_success_buffer.append(info["is_success"])

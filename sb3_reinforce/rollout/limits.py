@@ -18,40 +18,40 @@ class EpisodeLimits:
     """``ages`` are the steps since each env's reset. When one reaches its entry in ``deadlines``, ask ``cuts``."""
 
     def __init__(self, env: VecEnv) -> None:
-        self._env, self.chosen = env, 0  # the user's max_episode_steps
+        self._env, self.max_steps = env, 0  # the user's max_episode_steps
         self.ages, self.deadlines = np.zeros(env.num_envs, int), np.zeros(env.num_envs, int)
         self.in_pieces = np.zeros(env.num_envs, bool)  # the envs that have played on after a cut
         self.longest = 0  # of the episodes that the env ended itself, or that it declared
         self.has_cut = self.has_warned = False
 
     def choose(self, max_episode_steps: int | None) -> None:
-        if self.chosen != (max_episode_steps or 0):
-            self.chosen = self.deadlines[:] = max_episode_steps or 0
+        if self.max_steps != (max_episode_steps or 0):
+            self.max_steps = self.deadlines[:] = max_episode_steps or 0
 
     @property
     def patience(self) -> int:
-        return self.chosen or defaults.patience(self._env.num_envs, self.longest, self.has_cut)
+        return self.max_steps or defaults.patience(self._env.num_envs, self.longest, self.has_cut)
 
     def restart(self, envs: int | slice | np.ndarray, ended_itself: bool = False) -> None:
         """These envs have been reset."""
         if ended_itself:
             self.longest = max(self.longest, self.ages[envs] if type(envs) is int else self.ages[envs].max())
-        self.ages[envs], self.deadlines[envs], self.in_pieces[envs] = 0, self.chosen or defaults.PIECE_STEPS, False
+        self.ages[envs], self.deadlines[envs], self.in_pieces[envs] = 0, self.max_steps or defaults.PIECE_STEPS, False
 
     def cuts(self, env: int) -> bool:
         """Whether this episode, or this piece of it, ends here. If not, the deadline moves."""
         age = self.ages[env]
-        if not (self.chosen or self.in_pieces[env]):
+        if not (self.max_steps or self.in_pieces[env]):
             if age >= self.patience:
                 self.longest = max(self.longest, declared_time_limit(self._env))
             if age < self.patience:
                 self.deadlines[env] = self.patience
                 return False
-        if self.chosen or not self.has_cut:
+        if self.max_steps or not self.has_cut:
             self.warn_of_cut(age)
-        self.in_pieces[env] = not self.chosen
-        self.has_cut |= not self.chosen
-        self.deadlines[env] = age + (self.chosen or defaults.PIECE_STEPS)
+        self.in_pieces[env] = not self.max_steps
+        self.has_cut |= not self.max_steps
+        self.deadlines[env] = age + (self.max_steps or defaults.PIECE_STEPS)
         return True
 
     def warn_of_cut(self, age: int) -> None:
@@ -62,7 +62,7 @@ class EpisodeLimits:
                 f"An episode has not ended after {age} steps and is trained on in pieces, each logged as an episode. "
                 "To set the limit yourself, wrap the env in gymnasium.wrappers.TimeLimit."
             )
-            warnings.warn(cut if self.chosen else in_pieces, stacklevel=2)
+            warnings.warn(cut if self.max_steps else in_pieces, stacklevel=2)
 
     def never_ends(self) -> ValueError:
         return ValueError(

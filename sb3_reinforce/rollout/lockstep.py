@@ -93,7 +93,7 @@ class LockstepSource(SteppingSource):
             envs, observations = np.where(counted, envs, self.n_envs), take(observations, counted.nonzero()[0])
         self.tape.add_choices(observations, actions)
         self.tape.add_outcomes(envs, np.ascontiguousarray(rewards, float), raw_rewards, endings)
-        return counted > endings
+        return counted > endings  # here and below, `a > b` is "a and not b" in one NumPy call
 
     def _end_episodes(self, counted: np.ndarray, dones: np.ndarray, infos: Any) -> np.ndarray:
         """Note how this round leaves each counted episode."""
@@ -108,7 +108,7 @@ class LockstepSource(SteppingSource):
             for env in (overdue & ~dones & (counted | (not self._can_reset))).nonzero()[0].tolist():
                 if self.limits.cuts(env) and counted[env]:
                     endings[env], tape.infos[tape.n_rows + env] = TRUNCATED, {"cut": True}
-                elif self.limits.chosen:
+                elif self.limits.max_steps:
                     raise self.limits.never_ends()
         if self.limits.has_cut:
             self.starting = self.starting | (

@@ -1,6 +1,7 @@
 """Observation statistics that live inside the policy, so that saving, predicting and exporting need nothing else."""
 
 import math
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,7 @@ from sb3_reinforce.rollout.moments import take_in
 CLIP = 10.0  # in standard deviations, as in VecNormalize
 MOST_ROWS = 4093  # of a larger batch, evenly spread. A prime does not fall in step with episodes of one length.
 MOST_NUMBERS = 2**15
+OUTLIER, ROWS_PER_OUTLIER = 100, 500  # a wild reading lies this many ranges outside the rest, and is this rare
 SMALLEST_STD, ROUNDING = 1e-12, 1e-7  # a feature that has never varied must not magnify float32's rounding
 
 
@@ -71,15 +73,18 @@ class Normalizer(BaseFeaturesExtractor):
     def update(self, observations: Observations) -> None:
         """Take a batch of observations into the statistics."""
         mean, std = (tensor.numpy(force=True)[self._columns].astype(float) for tensor in (self.mean, self.std))
-        statistics = RunningMeanStd(epsilon=int(self.count))
-        statistics.mean, statistics.var = mean, std**2
-        take_in(statistics, self._rows(observations))
+        rows = self._rows(observations)
+        statistics = _joined(mean, std, int(self.count), rows)
+        if not self.count or (statistics.var > 4 * std**2).any():  # only then can an outlier have done harm
+            statistics = _joined(mean, std, int(self.count), _without_outliers(rows))
         self._set(statistics.mean, np.sqrt(statistics.var), statistics.count)
 
     def start(self, observations: Observations) -> None:
         """Scale by these observations, but leave it to ``update`` to count them."""
         self.update(observations)
         self.count.zero_()
+        if any(by_key(observations)[key].dtype == float for key in self._keys):
+            _warn_if_lost_to_rounding(self._rows(observations))
 
     @property
     def has_started(self) -> bool:
@@ -102,6 +107,33 @@ class Normalizer(BaseFeaturesExtractor):
             state.setdefault(prefix + name, th.full_like(getattr(self, name), unscaled))
         super()._load_from_state_dict(state, prefix, *args)
         self.limit[self._columns] = CLIP if self.count else math.inf
+
+
+def _joined(mean: np.ndarray, std: np.ndarray, count: int, rows: np.ndarray) -> RunningMeanStd:
+    statistics = RunningMeanStd(epsilon=count)
+    statistics.mean, statistics.var = mean, std**2
+    take_in(statistics, rows)
+    return statistics
+
+
+def _without_outliers(rows: np.ndarray) -> np.ndarray:
+    """One wild reading would widen a deviation for the rest of the run, until all ordinary values looked alike."""
+    n_spared = 1 + len(rows) // ROWS_PER_OUTLIER
+    if len(rows) < 8 * n_spared:
+        return rows
+    low, high = np.sort(rows, axis=0)[[n_spared, -1 - n_spared]]
+    ordinary = rows.clip(low, high)
+    return np.where((np.abs(rows - ordinary) > OUTLIER * (high - low)) & (high > low), ordinary, rows)
+
+
+def _warn_if_lost_to_rounding(rows: np.ndarray) -> None:
+    spread, size = np.ptp(rows, axis=0), np.abs(rows).max(axis=0)
+    if len(lost := np.flatnonzero((spread > 1e-12 * size) & (spread < 4 * ROUNDING * size))):
+        warnings.warn(
+            f"An observed number varies by only {spread[lost[0]]:.3g} around {size[lost[0]]:.3g}. Policies compute in "
+            "float32, which cannot tell such values apart. Subtract the offset in the env.",
+            stacklevel=2,
+        )
 
 
 class NormalizingExtractor(Normalizer, FlattenExtractor):

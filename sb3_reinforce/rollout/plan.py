@@ -21,7 +21,7 @@ class BatchPlan:
     :param seeds: To reset the first envs with, before they play
     """
 
-    is_default = False  # whether the user left the batch's size to us
+    may_sample = False  # whether the gradient may use a share of the rows: only if the user left the batch's size to us
 
     def __init__(
         self,

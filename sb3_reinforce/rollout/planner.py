@@ -75,7 +75,7 @@ class Planner:
             check_n_episodes(n_episodes, None, self._env)
             return BatchPlan(n_envs, n_episodes, n_episodes, turn=progress.episodes)
         plan = self._default_plan(progress)
-        plan.is_default = True
+        plan.may_sample = True
         return plan
 
     def _count_groups(self, n_episodes: int | None, size: int) -> int:

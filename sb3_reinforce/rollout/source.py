@@ -28,7 +28,7 @@ class Source(ABC):
         self.env, self.n_envs, self.space = env, env.num_envs, delivered_space(env)
         self.monitored, self.normalizer, self.watch = is_monitored(env), unwrap_vec_normalize(env), Watch(env)
         self.limits = EpisodeLimits(env)
-        self.in_order = False  # whether the envs are known to be where the last batch left them
+        self.positions_known = False  # whether the envs are known to be where the last batch left them
         self.go_on = True  # whether `on_step` has let the last batch run to its end
         self.starts: list[Observations] = []  # for each plan with seeds, what its envs showed before any normalising
 

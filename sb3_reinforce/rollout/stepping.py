@@ -23,10 +23,10 @@ class SteppingSource(Source):
     def play(self, agent: Agent, plans: Sequence[BatchPlan], tape: Tape, on_step: OnStep | None) -> bool:
         self.agent, self.tape, self.go_on, self.starts = agent, tape, True, []
         for plan in plans:
-            self.plan, lost = plan, not self.in_order or bool(self.watch.used())
-            self.in_order = False  # so it stays, if we are interrupted
-            self.in_order = self._play(lost, on_step)
-            if not self.in_order or not (self.go_on or plan is plans[-1]):
+            self.plan, lost = plan, not self.positions_known or bool(self.watch.used())
+            self.positions_known = False  # so it stays, if we are interrupted
+            self.positions_known = self._play(lost, on_step)
+            if not self.positions_known or not (self.go_on or plan is plans[-1]):
                 return False
         tape.log_probs, tape.features = agent.acted_log_probs(), agent.acted_features()
         return True

@@ -31,7 +31,7 @@ class VectorEnvAdapter(VecEnv):
 
     @property
     def may_reset_again(self) -> np.ndarray:
-        """Just after ``reset``, where the next step may still be a filler: workers without shared memory forget."""
+        """Where a filler may follow even a ``reset``: without shared memory, an async env keeps its pending one."""
         return self._dones & (getattr(self._base, "shared_memory", True) is False)
 
     def reset(self) -> VecEnvObs:

@@ -129,7 +129,7 @@ class WaitingSource(SteppingSource):
         self._store(env, observation)
         self._ages[env] = age = self._ages[env] + 1
         cut = age >= self._deadlines[env] and not (terminated or truncated) and self.limits.cuts(env)
-        done = terminated or truncated or (cut and self.limits.chosen > 0)
+        done = terminated or truncated or (cut and self.limits.max_steps > 0)
         if shown is not None:
             shown.append(copied_info(info) if info else {})
             shown[-1]["TimeLimit.truncated"] = done and not terminated
@@ -150,7 +150,7 @@ class WaitingSource(SteppingSource):
             played = iter(infos)
             infos = [next(played) if plays else {"TimeLimit.truncated": False} for plays in playing.tolist()]
         step["infos"], step["counted"], step["new_obs"] = infos, playing, self.observations()
-        step["dones"] = step["ended"] > self.limits.in_pieces if self.limits.has_cut else step["ended"]
+        step["dones"] = step["ended"] & ~self.limits.in_pieces if self.limits.has_cut else step["ended"]
         return step
 
     def _show(self, on_step: OnStep, before: Observations, step: Info, envs: np.ndarray) -> np.ndarray:

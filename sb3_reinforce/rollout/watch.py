@@ -53,6 +53,6 @@ class Watch:
         return dict.fromkeys(range(self._n_envs), False) if used and len(self._readers) < self._n_envs else used
 
     def changed_at_all(self) -> bool:
-        """Whether any layer has a new value in any attribute since the last call, as after use round the wrappers."""
+        """Whether any attribute of any layer is new since the last call, as when someone steps an inner env."""
         before, self._state = self._state, [x for layer in self._objects for x in vars(layer).values()]
         return len(before) != len(self._state) or any(map(is_not, before, self._state))

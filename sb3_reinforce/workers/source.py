@@ -78,7 +78,7 @@ class WorkerSource(Source):
         crew, plan, n_rows = self._workers.crew, plans[0], 0
         parcels = {"policy": self._structure(agent), "weights": parcel(shipping.pickled_weights(agent.policy))}
         keywords = tuple(key for monitor in self._monitors for key in monitor.info_keywords)
-        rules = Rules(agent.greedy, self._masked, agent.sde_sample_freq, self.limits.chosen, with_infos, keywords)
+        rules = Rules(agent.greedy, self._masked, agent.sde_sample_freq, self.limits.max_steps, with_infos, keywords)
         rng = np.random.default_rng(agent.rng.integers(2**63))  # how much of this is used depends on the workers
 
         if plan.n_steps is None:
