@@ -9,6 +9,7 @@ from filelock import FileLock
 from stable_baselines3 import A2C
 
 from lab import contents, rows
+from sb3_reinforce import Reinforce
 from sb3_reinforce.experiments import Comparison
 from sb3_reinforce.experiments.cli import main
 from toys import scalars
@@ -120,6 +121,15 @@ def test_a_folder_of_release_0_1_0_opens_with_its_scores_whole(old, lab, by):
     assert len(scalars("old/tensorboard/mean-na8/seed0")["eval/mean_reward"]) == 21
     # Its last point was of other episodes than the rest.
     assert max(int(row["step"]) for row in rows("old/curves.csv") if row["curve"] == "greedy") == 570
+
+
+def test_a_folder_of_release_0_2_0_opens_with_its_scores_whole(lab):
+    stored = Path(__file__).parent / "stored/v2/comparison"
+    result = Comparison.load(shutil.copytree(stored, "old"))
+    assert result.kept == 4 and rows("old/runs.csv") == rows(stored / "runs.csv")
+    assert [row["iqm"] for row in rows("old/curves.csv")] == [row["iqm"] for row in rows(stored / "curves.csv")]
+    for row in rows("old/runs.csv"):
+        assert Reinforce.load(Path("old", row["model"])).baseline == "mean"
 
 
 def test_runs_of_release_0_1_0_get_rivals_but_no_new_seeds(old, lab):

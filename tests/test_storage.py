@@ -1,7 +1,7 @@
 import io
 import json
 import pickle
-from copy import deepcopy
+from copy import copy, deepcopy
 from pathlib import Path
 
 import gymnasium as gym
@@ -168,6 +168,25 @@ def test_format_1_acts_as_it_did(name):
     assert model.learn(50, reset_num_timesteps=False).num_timesteps > expected["num_timesteps"]
 
 
+STORED_2 = STORED.with_name("v2")
+EXPECTED_2 = json.loads((STORED_2 / "expected.json").read_text())
+
+
+@pytest.mark.parametrize("name", EXPECTED_2)
+def test_format_2_acts_as_it_did(name):
+    """The file holds an episode's first steps, and what release 0.2.0 made of them."""
+    expected = EXPECTED_2[name]
+    model = getattr(sb3_reinforce, expected["algorithm"]).load(STORED_2 / name, gym.make(expected["env"]))
+    batch, seen, masks = copy(model.rollout_buffer), expected["observations"], expected["action_masks"]
+    batch.observations = {key: np.array(x) for key, x in seen.items()} if isinstance(seen, dict) else np.array(seen)
+    batch.actions, batch.action_masks = np.array(expected["actions"]), None if masks is None else np.array(masks)
+    batch.rewards = batch.timesteps = np.arange(len(batch.actions))
+    assert model.agent.evaluate(batch, slice(None)).log_prob.tolist() == pytest.approx(expected["log_probs"], abs=1e-4)
+    assert model.agent.values(batch, slice(None)).tolist() == pytest.approx(expected["values"], rel=1e-4, abs=1e-4)
+    assert (model.num_timesteps, model.uses_masks) == (expected["num_timesteps"], masks is not None)
+    assert model.learn(50, reset_num_timesteps=False).num_timesteps > expected["num_timesteps"]
+
+
 def test_format_1_models_from_a_comparison_open():
     (path, _) = sorted(STORED.glob("comparison/models/a2c*.zip"))
     assert A2C.load(path).policy.features_extractor.count > 500
@@ -192,7 +211,7 @@ def test_a_policy_can_be_copied_at_any_time(algorithm, kind):
     copies = [deepcopy(model.policy), deepcopy(model.learn(1).policy)]
     model.save("model")
     copies.append(deepcopy(algorithm.load("model").policy))
-    assert [np.array_equal(copy.parameters_to_vector(), weights(model)) for copy in copies] == [False, True, True]
+    assert [np.array_equal(each.parameters_to_vector(), weights(model)) for each in copies] == [False, True, True]
 
 
 def test_parameters_are_tensors_except_for_optimizers(algorithm):
