@@ -121,6 +121,14 @@ def adam_betas(action_space: spaces.Space) -> tuple[float, float]:
     return 0.5, 0.9 if isinstance(action_space, spaces.Box) else 0.993
 
 
+def undoes_shifts(action_space: spaces.Space) -> bool:
+    """
+    Whether the policy should stay as it is when the observations' mean moves. A Gaussian's mean must be precise, and
+    would lag behind such a drift all run. A choice bears it, and gains from hidden units that follow the observations.
+    """
+    return isinstance(action_space, spaces.Box)
+
+
 def _length_of_run(budget: int) -> float:
     return min(max(budget / TIMESTEPS, 1), 5)
 
@@ -148,7 +156,8 @@ def natural_step(observation_space: spaces.Space, action_space: spaces.Space, ne
     """How bold the step can be depends on how much one state tells the network about the others."""
     if isinstance(observation_space, spaces.Discrete | spaces.MultiDiscrete):
         # Each state has weights of its own, and must explore and learn by itself, even one that is found late.
-        return NaturalStep(0.04, 0.01, Exploration(1.5, share=0.7))
+        # Longer steps would rule out an action everywhere, for the harm that it does in some states.
+        return NaturalStep(0.025, 0.005, Exploration(2.0, share=0.7))
     if network == "pointer":  # all items share its few weights, so even a small batch speaks for every direction
         return NaturalStep(0.04, 0.05)
     if network == "mlp" and not isinstance(action_space, spaces.Box):

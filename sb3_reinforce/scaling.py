@@ -7,6 +7,7 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import MlpExtractor
 from torch import nn
 
+from sb3_reinforce import defaults
 from sb3_reinforce.agents.pointer import ItemNetworks
 from sb3_reinforce.observations import Observations
 from sb3_reinforce.rollout.normalizer import Normalizer
@@ -31,11 +32,10 @@ def start_statistics(policy: ActorCriticPolicy, observations: Observations) -> N
 @th.no_grad()
 def update_statistics(policy: ActorCriticPolicy, observations: Observations, must_start: bool) -> None:
     """
-    Take the observations into the statistics. A new mean alone would move π and V, in a direction that no gradient
-    chose. So the biases of the layers that read the scaled observations take up the difference.
+    Take the observations into the statistics, unless the user has frozen a layer that reads them.
 
-    A new deviation is let through. As the observations narrow, the policy then tells them apart more finely.
-    Where the user has frozen one of those layers, the statistics stand still too.
+    A new mean alone moves π and V, in a direction that no gradient chose. Where ``defaults.undoes_shifts`` says so,
+    the biases of the layers that read the scaled observations take up the difference.
 
     :param must_start: Whether to begin scaling even for weights that were made for the raw numbers
     """
@@ -47,7 +47,7 @@ def update_statistics(policy: ActorCriticPolicy, observations: Observations, mus
         elif not normalizer.count or all(weight.requires_grad and bias.requires_grad for weight, bias in readers):
             old_mean = normalizer.mean.clone()
             normalizer.update(observations)
-            for weight, bias in readers:
+            for weight, bias in readers if defaults.undoes_shifts(policy.action_space) else []:
                 bias += weight @ ((normalizer.mean - old_mean) / normalizer.std)
 
 

@@ -167,12 +167,10 @@ def test_weights_from_elsewhere_keep_their_meaning(algorithm, how):
         ("MlpLstmPolicy", {}),
         ("MlpLstmPolicy", {"shared_lstm": True, "enable_critic_lstm": False}),
         ("MlpLstmPolicy", {"enable_critic_lstm": False}),
-        ("PointerPolicy", {}),
     ],
 )
-def test_a_new_mean_leaves_the_policy_and_the_critic_as_they_are(policy, kwargs, monkeypatch):
-    env = "Tour-v0" if policy == "PointerPolicy" else WhichIsLarger()
-    model = ReinforceWithBaseline(policy, env, policy_kwargs=kwargs, seed=0)
+def test_a_new_mean_leaves_a_gaussian_policy_and_the_critic_as_they_are(policy, kwargs, monkeypatch):
+    model = ReinforceWithBaseline(policy, Warehouse(), policy_kwargs=kwargs, seed=0)
     batch, extractor = model.learn(300).rollout_buffer, model.policy.features_extractor
 
     @th.no_grad()
@@ -183,7 +181,7 @@ def test_a_new_mean_leaves_the_policy_and_the_critic_as_they_are(policy, kwargs,
 
     monkeypatch.setattr(Normalizer, "update", lambda self, _: self.mean.add_(self.std))
     model.update_statistics(batch)
-    assert th.equal(extractor.mean, mean + std) and answers().numpy() == pytest.approx(before.numpy(), abs=1e-4)
+    assert th.equal(extractor.mean, mean + std) and answers().numpy() == pytest.approx(before.numpy(), rel=1e-4)
 
 
 def test_only_measurements_are_scaled():
@@ -283,10 +281,10 @@ def test_a_last_layer_that_is_frozen_at_zero_is_refused():
 
 
 def test_hidden_layers_of_ones_own_beside_the_statistics():
-    model = Reinforce("MlpPolicy", WhichIsLarger(), n_episodes=1)
+    model = Reinforce("MlpPolicy", Warehouse(), n_episodes=1)
     model.policy.mlp_extractor.policy_net = th.nn.Bilinear(4, 4, 64)
     model.policy.mlp_extractor.policy_net.register_forward_pre_hook(lambda _, inputs: inputs * 2)
-    assert model.learn(30).policy.features_extractor.count == 30
+    assert model.learn(104).policy.features_extractor.count == 104
 
 
 def test_a_policy_class_keeps_its_own_extractor():
