@@ -76,10 +76,10 @@ def short_runs():
 
 
 def long_runs():
-    rows = [["NaturalReinforce, 500,000 steps", "Return", "Seeds that reach"]]
+    rows = [["NaturalReinforce, 500,000 steps", "Return", "Seeds that reach a mark"]]
     for task, mark in {"Taxi-v4": 7, "CliffWalking-v1": -15, "FrozenLake8x8-v1": 0.5}.items():
         ours = scores(train, NaturalReinforce, task, 5 * STEPS)[0]
-        rows.append([task, cell(ours), f"{mark}: {sum(ours >= mark)}"])
+        rows.append([task, cell(ours), f"{sum(ours >= mark)} of {N_SEEDS} reach {mark}"])
     show(rows)
 
 

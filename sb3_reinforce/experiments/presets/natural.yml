@@ -49,7 +49,7 @@ MountainCar-v0:
 
 Acrobot-v1:
   policy: MlpPolicy
-  n_timesteps: 200000
+  n_timesteps: 500000  # as for A2C. A longer budget also takes shorter steps before the goal is first met.
 
 LunarLander-v3:
   policy: MlpPolicy
