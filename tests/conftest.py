@@ -35,3 +35,10 @@ def source(request):
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SB3_LOGDIR", str(tmp_path / "sb3"))
+
+
+@pytest.fixture(autouse=True)
+def with_gymnasiums_own_time_limit(monkeypatch):
+    """Importing RL Zoo replaces it for the whole process. This puts it back after the test."""
+    for module in gym.wrappers, gym.wrappers.common:
+        monkeypatch.setattr(module, "TimeLimit", module.TimeLimit)

@@ -2,6 +2,7 @@
 
 import sys
 from importlib.resources import files
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,7 @@ from sb3_reinforce import NaturalReinforce, ReinforceWithBaseline
 from sb3_reinforce.experiments.cli import main
 from sb3_reinforce.experiments.models import preset_file
 
-pytest.importorskip("rl_zoo3")  # which needs a newer SB3 than we do
+pytestmark = pytest.mark.skipif(not find_spec("rl_zoo3"), reason="RL Zoo needs a newer SB3 than we do")
 
 
 def zoo(arguments):
