@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
-from sb3_reinforce.observations import MASK_KEY, by_key, holds_mask, takes_masks
+from sb3_reinforce.observations import MASK_KEY, holds_mask, takes_masks
 from sb3_reinforce.rollout.probes import batched_masks, has_attribute
 
 Origin = Literal["observation", "method", "info"]
@@ -23,7 +23,7 @@ def are_used(use_masking: bool | None, used_so_far: bool, action_space: spaces.S
     if use_masking:
         MaskChecker(action_space)
     is_binary = isinstance(action_space, spaces.MultiBinary)  # which MaskablePPO masks, so an env may count on it
-    if use_masking is None and is_binary and env is not None and _offers_masks(env):
+    if use_masking is None and is_binary and env is not None and origin_of_masks(env) != "info":
         raise ValueError(
             f"The env has action masks, which cannot be applied to {action_space}. Declare its actions as "
             "a MultiDiscrete of twos, which takes the same masks, or pass use_masking=False."
@@ -31,10 +31,6 @@ def are_used(use_masking: bool | None, used_so_far: bool, action_space: spaces.S
     if use_masking is not None or not takes_masks(action_space):
         return bool(use_masking)
     return used_so_far or (env is not None and origin_of_masks(env) != "info")
-
-
-def _offers_masks(env: VecEnv) -> bool:
-    return MASK_KEY in by_key(env.observation_space) or bool(batched_masks(env)) or has_attribute(env, "action_masks")
 
 
 def origin_of_masks(env: VecEnv) -> Origin:
