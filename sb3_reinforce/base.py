@@ -82,7 +82,6 @@ class BaseReinforce(OnPolicyAlgorithm):
     _total_episodes: int | None = None
     _episodes_seen = 0, False  # the longest that ended, and whether one had to be cut
     uses_masks = False  # what `use_masking` came to
-    _log_std_unit = 1.0  # how far a step of 1 moves a Gaussian's log_std
     _is_updating = False
     _first_entropy = _entropy = 0.0
     _default_ent_coef: float | None = None  # worked out once for each batch
@@ -315,6 +314,11 @@ class BaseReinforce(OnPolicyAlgorithm):
         unit = None if arguments.has_own_optimizer(self.policy_kwargs) else self._action_unit
         return optimizing.parameter_units(self.policy, unit, self._log_std_unit)
 
+    @property
+    def _log_std_unit(self) -> float:
+        """How far a step of 1 moves a Gaussian's ``log_std``."""
+        return 1.0
+
     def _source_for(self, env: VecEnv) -> Source:
         if self._source is None or self._source.env is not env:
             self._look_for_masks()
@@ -337,7 +341,7 @@ class BaseReinforce(OnPolicyAlgorithm):
         self._after_update(batch)
 
     def _after_update(self, batch: EpisodeBuffer) -> None:
-        self._entropy = float(self.logger.name_to_value["train/entropy"])
+        self._entropy = batch.entropy
         self._first_entropy = self._first_entropy if self._n_updates else self._entropy
         self._n_updates += 1
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")

@@ -68,6 +68,18 @@ WITH_BASELINE = Defaults(
 NATURAL = Defaults(2e-3, 1024, 4, value_learning_rate=3e-3, min_value_steps=20)
 
 
+# Scaling observations
+
+CLIP = 10.0  # in standard deviations, as in VecNormalize
+OUTLIER, ROWS_PER_OUTLIER = 100, 500  # a wild reading lies this many ranges outside the rest, and is this rare
+STATISTICS_ROWS = 4093  # of a larger batch, evenly spread. A prime does not fall in step with episodes of one length.
+
+
+def statistics_rows(n_columns: int) -> int:
+    """How many rows of a batch enter the statistics: fewer where they are wide."""
+    return min(max(2**15 // n_columns, 31), STATISTICS_ROWS)
+
+
 # Exploration
 
 

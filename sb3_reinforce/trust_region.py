@@ -30,7 +30,7 @@ class TrustRegion:
         if self._target_kl is not None:
             statistics = [x for each in normalizers(self._agent.policy) for x in (each.mean, each.std)]
             self._weights = {x: x.clone() for x in [*self._agent.policy.parameters(), *statistics]}
-        entropy = th.cat([pi.entropy() for pi in self._before]).mean().item()
+        self._batch.entropy = entropy = th.cat([pi.entropy() for pi in self._before]).mean().item()
         self._logger.record("train/entropy", entropy)
         self._logger.record("train/entropy_loss", -entropy)
 

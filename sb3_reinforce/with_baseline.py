@@ -74,7 +74,7 @@ class ReinforceWithBaseline(Reinforce):
         default_rate = self.learning_rate is None
         super()._setup_model()
         if default_rate and type(self.policy.optimizer) is th.optim.Adam and not has_own_optimizer(self.policy_kwargs):
-            self._tunes_adam, self._log_std_unit = True, defaults.LOG_STD_UNIT
+            self._tunes_adam = True
             for group in self.policy.optimizer.param_groups:
                 group["betas"] = defaults.adam_betas(self.action_space)
         self.critic = Critic(self)
@@ -83,6 +83,10 @@ class ReinforceWithBaseline(Reinforce):
             if self.value_learning_rate is None:
                 rate = self.DEFAULTS.value_learning_rate
                 self.value_learning_rate = defaults.learning_rate(rate, widest_layer(self.policy))
+
+    @property
+    def _log_std_unit(self) -> float:
+        return defaults.LOG_STD_UNIT if self._tunes_adam else 1.0
 
     def _after_update(self, batch: EpisodeBuffer) -> None:
         if self._tunes_adam and not self._n_updates:

@@ -185,3 +185,11 @@ def test_wrappers_and_tuple_observations(batched):
     assert record["solved"] is None  # CartPole's threshold is for its own rewards
     blackjack = record_of("Blackjack-v1", "reinforce:n_episodes=4", **options)
     assert blackjack["updates"] and -1 < blackjack["sampled_return"] < 0.3
+
+
+@pytest.mark.parametrize("batched", [False, True])
+@pytest.mark.parametrize("algorithm", ["reinforce:n_episodes=4", "a2c"])
+def test_the_training_curve_keeps_tiny_returns(algorithm, batched):
+    options = {"steps": 60, "n_envs": 2, "batched": batched, "wrappers": [(Scaled, {"factor": 1e-9})]}
+    record = record_of("CartPole-v1:max_episode_steps=3", algorithm, **options)
+    assert record["training_curve"][-1] == pytest.approx(3e-9, rel=1e-5, abs=0)

@@ -18,7 +18,7 @@ from sb3_reinforce import Reinforce, ReinforceWithBaseline
 from sb3_reinforce.analysis import TrainingHistory
 from sb3_reinforce.rollout.normalizer import Normalizer
 from small_envs import EndlessShop, FirstChoice, Thermostat, Warehouse, WhichIsLarger
-from toys import IMAGE, TABULAR, Batches, Hook, Scripted, Spaces, probabilities, train_for, values, vec
+from toys import IMAGE, TABULAR, Batches, Hook, Scripted, Spaces, probabilities, train_for, values, vec, weights
 
 
 def returns(algorithm, env, steps, policy="MlpPolicy"):
@@ -306,3 +306,13 @@ def test_the_critic_is_not_fitted_to_features_on_the_old_scale():
     model.update_baseline = lambda batch: kept.append(batch.features)
     model.learn(1, Hook(rollout_end=lambda _: kept.append(model.rollout_buffer.features)))
     assert kept[0] is not None and kept[1] is None
+
+
+def test_the_bonus_does_not_depend_on_the_logger():
+    class Dumping(ReinforceWithBaseline):
+        def update_baseline(self, batch):
+            super().update_baseline(batch)
+            self.logger.dump()
+
+    models = [each("MlpPolicy", "CartPole-v1", seed=0).learn(3000) for each in (ReinforceWithBaseline, Dumping)]
+    assert np.array_equal(*map(weights, models))

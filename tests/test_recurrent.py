@@ -83,8 +83,10 @@ def test_every_space(algorithm, policy, space, action):
     before = weights(model)
     model.learn(1).save("model")
     ours, theirs, observations = algorithm.load("model"), model.policy, env.reset()
+    assert not np.array_equal(weights(model), before)
+    assert ours.predict(observations)[0].shape == (2, *ACTIONS[action].shape)
     if action == "matrix" and Version(sb3_contrib.__version__) < Version("2.9"):
-        theirs = model  # its own predict cannot clip a matrix there
+        pytest.skip("sb3-contrib's own predict cannot clip a matrix before 2.9")
     states = None, None
     for starts in [True, True], [False, False], [False, True]:
         results = [
@@ -94,7 +96,6 @@ def test_every_space(algorithm, policy, space, action):
         (actions, _), states = zip(*results, strict=True)
         assert results[0][0] == pytest.approx(results[1][0], abs=1e-5) and np.allclose(*states, atol=1e-5)
         assert actions.shape == (2, *ACTIONS[action].shape)
-    assert not np.array_equal(weights(model), before)
 
 
 @pytest.mark.parametrize("kind", [vec, lockstep, lambda make, n: SyncVectorEnv([make] * n)])

@@ -13,11 +13,12 @@ from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.vec_env import VecEnv
 from torch import nn
 
+from sb3_reinforce import defaults
 from sb3_reinforce.agents.distributions import FORBIDDEN
 from sb3_reinforce.agents.torch_agent import POLICY_METHODS, TorchAgent, is_untouched
 from sb3_reinforce.observations import MASK_KEY, Observations, Rows, by_key
 from sb3_reinforce.rollout.buffer import EpisodeBuffer
-from sb3_reinforce.rollout.normalizer import MOST_ROWS, Normalizer
+from sb3_reinforce.rollout.normalizer import Normalizer
 
 KEYS = ("items", MASK_KEY, "context")
 Items = tuple[th.Tensor, th.Tensor]  # features as (batch, n, width), and which items are allowed as (batch, n)
@@ -61,7 +62,7 @@ class ItemExtractor(Normalizer):
 
     def _rows(self, observations: Observations) -> np.ndarray:
         arrays = by_key(observations)
-        rows = np.unique(np.linspace(0, len(arrays["items"]) - 1, MOST_ROWS // 8).astype(int))
+        rows = np.unique(np.linspace(0, len(arrays["items"]) - 1, defaults.STATISTICS_ROWS // 8).astype(int))
         features, allowed = _side_by_side({key: th.as_tensor(array[rows]) for key, array in arrays.items()})
         return features[allowed].double().numpy()
 

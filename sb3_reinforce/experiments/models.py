@@ -17,7 +17,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_reinforce.base import BaseReinforce
 from sb3_reinforce.compat.arguments import ADVICE, check_values
-from sb3_reinforce.experiments.envs import EnvMaker, find_spec
+from sb3_reinforce.experiments.envs import EnvMaker, UnroundedReturns, find_spec
 from sb3_reinforce.experiments.names import ALGORITHMS, Settings, find_object, parse_algorithm, parse_settings, unknown
 from sb3_reinforce.rollout import VectorEnvAdapter
 from sb3_reinforce.rollout.normalizer import NormalizingExtractor
@@ -86,7 +86,11 @@ def build(
     if algorithm in map(find_class, ALGORITHMS):  # elsewhere a name may take other values, as SAC's ent_coef does
         check_values(kwargs)
 
-    env: VecEnv = VectorEnvAdapter(maker.batched(n_envs)) if batched else make_vec_env(maker, n_envs)
+    env: VecEnv
+    if batched:
+        env = VectorEnvAdapter(maker.batched(n_envs))
+    else:  # our classes restore a rounded return themselves
+        env = make_vec_env(maker, n_envs, wrapper_class=None if is_ours(algorithm) else UnroundedReturns)
     if normalize:
         env = VecNormalize(env, gamma=kwargs.get("gamma", 0.99))
     policy = kwargs.pop("policy", None) or _policy_for(algorithm, env.observation_space)

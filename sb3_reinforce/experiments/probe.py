@@ -74,7 +74,8 @@ def probe(maker: EnvMaker, steps: int, longest_cap: int) -> Facts:
     if any(isinstance(layer, gym.RewardWrapper) for layer in layers(env)):
         threshold = None  # it is for the env's own rewards
     if threshold is None and best is not None:
-        threshold = round(best - 0.05 * abs(best), 6)
+        near_best = best - 0.05 * abs(best)
+        threshold = round(near_best, 6) if abs(near_best) >= 1e-3 else float(f"{near_best:.4g}")
     behaviour = _digest(sample, best) if sample and _digest(sample, best) == _digest(again, best) else None
     threshold = None if out_of_reach or threshold is None else float(threshold)
     return Facts(horizon, threshold, best, out_of_reach, behaviour)

@@ -38,7 +38,8 @@ class EpisodeBuffer:
     ``divisor`` is what the loss is divided by. It is fixed before the batch is played. ``may_sample`` says that
     the user did not choose the batch's size, so its gradient may come from a sample of the rows. For a baseline that
     asks for it, ``greedy`` is another buffer, with a greedy episode from each group's start. Until the update is
-    over, ``features`` may hold what a shared CNN made of each observation.
+    over, ``features`` may hold what a shared CNN made of each observation. The update leaves in ``entropy`` the mean
+    entropy of the policy that played the batch.
     """
 
     def __init__(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
@@ -56,6 +57,7 @@ class EpisodeBuffer:
         self.greedy: EpisodeBuffer | None = None
         self.truncated = np.empty(0, bool)
         self.divisor, self.may_sample = 1.0, False
+        self.entropy = 0.0
 
     def __len__(self) -> int:
         return len(self.rewards)

@@ -12,14 +12,11 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor
 
+from sb3_reinforce import defaults
 from sb3_reinforce.observations import MASK_KEY, Observations, by_key
 from sb3_reinforce.rollout.moments import take_in
 
-CLIP = 10.0  # in standard deviations, as in VecNormalize
-MOST_ROWS = 4093  # of a larger batch, evenly spread. A prime does not fall in step with episodes of one length.
-MOST_NUMBERS = 2**15
-OUTLIER, ROWS_PER_OUTLIER = 100, 500  # a wild reading lies this many ranges outside the rest, and is this rare
-SMALLEST_STD, ROUNDING = 1e-12, 1e-7  # a feature that has never varied must not magnify float32's rounding
+ROUNDING, SMALLEST_STD = 1e-7, 1e-12  # a feature that has never varied must not magnify float32's rounding
 
 
 def measured_keys(space: spaces.Space) -> list[str]:
@@ -52,12 +49,13 @@ class Normalizer(BaseFeaturesExtractor):
     def in_numpy(self) -> Callable[[np.ndarray], np.ndarray]:
         """The same for ``(n, features_dim)`` arrays, on views of the statistics."""
         mean, std, limit = (tensor.numpy()[None] for tensor in (self.mean, self.std, self.limit))
+        within = defaults.CLIP**2
 
         def standardize(features: np.ndarray) -> np.ndarray:
             x = features - mean
             x /= std
             flat = x.ravel()
-            if flat.dot(flat) >= CLIP**2:  # for one short observation, this product shows that nothing needs clipping
+            if flat.dot(flat) >= within:  # for one short observation, this product shows that nothing needs clipping
                 np.maximum(np.minimum(x, limit, out=x), -limit, out=x)
             return x
 
@@ -66,7 +64,7 @@ class Normalizer(BaseFeaturesExtractor):
     def _rows(self, observations: Observations) -> np.ndarray:
         """``(n, n_columns)``: what the statistics are of."""
         arrays = [by_key(observations)[key] for key in self._keys]
-        if len(arrays[0]) > (most := min(MOST_ROWS, max(MOST_NUMBERS // len(self._columns), 31))):
+        if len(arrays[0]) > (most := defaults.statistics_rows(len(self._columns))):
             arrays = [array[np.linspace(0, len(array) - 1, most).astype(int)] for array in arrays]
         return np.hstack([array.reshape(len(array), -1) for array in arrays], dtype=float)
 
@@ -99,14 +97,14 @@ class Normalizer(BaseFeaturesExtractor):
         for tensor, values in (self.mean, mean), (self.std, std):
             tensor[self._columns] = th.from_numpy(values.astype(np.float32)).to(tensor.device)
         if not self.count:
-            self.limit[self._columns] = CLIP
+            self.limit[self._columns] = defaults.CLIP
         self.count.fill_(round(count))
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
         for name, unscaled in ("mean", 0), ("std", 1), ("count", 0):  # as for A2C's weights, which come without
             state.setdefault(prefix + name, th.full_like(getattr(self, name), unscaled))
         super()._load_from_state_dict(state, prefix, *args)
-        self.limit[self._columns] = CLIP if self.count else math.inf
+        self.limit[self._columns] = defaults.CLIP if self.count else math.inf
 
 
 def _joined(mean: np.ndarray, std: np.ndarray, count: int, rows: np.ndarray) -> RunningMeanStd:
@@ -118,12 +116,12 @@ def _joined(mean: np.ndarray, std: np.ndarray, count: int, rows: np.ndarray) -> 
 
 def _without_outliers(rows: np.ndarray) -> np.ndarray:
     """One wild reading would widen a deviation for the rest of the run, until all ordinary values looked alike."""
-    n_spared = 1 + len(rows) // ROWS_PER_OUTLIER
+    n_spared = 1 + len(rows) // defaults.ROWS_PER_OUTLIER
     if len(rows) < 8 * n_spared:
         return rows
     low, high = np.sort(rows, axis=0)[[n_spared, -1 - n_spared]]
     ordinary = rows.clip(low, high)
-    return np.where((np.abs(rows - ordinary) > OUTLIER * (high - low)) & (high > low), ordinary, rows)
+    return np.where((np.abs(rows - ordinary) > defaults.OUTLIER * (high - low)) & (high > low), ordinary, rows)
 
 
 def _warn_if_lost_to_rounding(rows: np.ndarray) -> None:
