@@ -9,7 +9,7 @@ import loky
 import numpy as np
 from stable_baselines3.common.env_util import make_vec_env
 
-from common import show
+from common import FIRST_SEED, show
 from sb3_reinforce import NaturalReinforce, Reinforce, ReinforceWithBaseline
 
 
@@ -31,7 +31,7 @@ def peak():
 
 def images(algorithm, n_envs, length):
     env = make_vec_env(lambda: gym.wrappers.TimeLimit(Frames(), length), n_envs)
-    model = algorithm("CnnPolicy", env, n_episodes=n_envs, seed=0)
+    model = algorithm("CnnPolicy", env, n_episodes=n_envs, seed=FIRST_SEED)
     before = peak()
     model.learn(total_episodes=2 * n_envs)
     return model.rollout_buffer.observations.nbytes / 2**20, peak() - before
@@ -56,14 +56,14 @@ class LongOrShort(gym.Wrapper):
 
 def recurrent(algorithm, policy, long):
     env = Frames() if policy == "CnnLstmPolicy" else gym.make("Pendulum-v1")
-    model = algorithm(policy, LongOrShort(env, long), n_episodes=100, max_episode_steps=long, seed=0)
+    model = algorithm(policy, LongOrShort(env, long), n_episodes=100, max_episode_steps=long, seed=FIRST_SEED)
     before = peak()
     model.learn(total_episodes=100)
     return model.rollout_buffer.observations.nbytes / 2**20, peak() - before
 
 
 def long_run():
-    model = ReinforceWithBaseline("MlpPolicy", "CartPole-v1", seed=0)
+    model = ReinforceWithBaseline("MlpPolicy", "CartPole-v1", seed=FIRST_SEED)
     return [(model.learn(steps, reset_num_timesteps=False).num_timesteps, peak()) for steps in (100_000, 900_000)]
 
 

@@ -44,7 +44,9 @@ def speed():
     for n_envs in 1, 8:
         network, rates = {"lstm_hidden_size": 32}, []
         for algorithm, steps in (RecurrentPPO, 3072), (ReinforceWithBaseline, 100_000):
-            model = algorithm("MlpLstmPolicy", make_vec_env(no_velocities, n_envs), policy_kwargs=network, seed=0)
+            model = algorithm(
+                "MlpLstmPolicy", make_vec_env(no_velocities, n_envs), policy_kwargs=network, seed=FIRST_SEED
+            )
             rates.append(trained_steps_per_second(model, steps))
         rows.append([f"{n_envs} env(s)", *(f"{rate:,.0f}" for rate in rates), f"{rates[1] / rates[0]:.0f}×"])
     show(rows)

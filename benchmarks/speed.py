@@ -18,9 +18,9 @@ from common import FIRST_SEED, show, trained_steps_per_second
 from sb3_reinforce import Reinforce, ReinforceWithBaseline, StopTrainingOnMeanReward
 from sb3_reinforce.experiments import make_model
 
-COLD_START = """
+COLD_START = f"""
 import sb3_reinforce as s
-s.ReinforceWithBaseline("MlpPolicy", "CartPole-v1", seed=0).learn(10**6, s.StopTrainingOnMeanReward(450))
+s.ReinforceWithBaseline("MlpPolicy", "CartPole-v1", seed={FIRST_SEED}).learn(10**6, s.StopTrainingOnMeanReward(450))
 """
 
 

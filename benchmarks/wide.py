@@ -17,7 +17,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
 
-from common import show, trained_steps_per_second
+from common import FIRST_SEED, show, trained_steps_per_second
 from reinforce_envs import optimal_policy, policy_value
 from sb3_reinforce import NaturalReinforce, Reinforce, ReinforceWithBaseline
 from sb3_reinforce.experiments import compare
@@ -97,7 +97,7 @@ def training(name):
     make, steps, settings, callback = SET_UPS[name]
     rates = []
     for algorithm in (A2C, *ALGORITHMS):
-        model = algorithm(**{"policy": "MlpPolicy", "env": make(), "seed": 0, **settings})
+        model = algorithm(**{"policy": "MlpPolicy", "env": make(), "seed": FIRST_SEED, **settings})
         factor = 1 if algorithm is A2C else 3 if name.startswith("Cnn") else 10
         rates.append(trained_steps_per_second(model, factor * steps, callback and callback()))
         model.get_env().close()
@@ -117,17 +117,24 @@ def python(code):
 
 def others():
     yield ["Other work", "Ours", "Peer"]
-    ours, a2c = ReinforceWithBaseline("MlpPolicy", cartpoles(), seed=0).learn(1000), A2C("MlpPolicy", cartpoles())
+    ours, a2c = (
+        ReinforceWithBaseline("MlpPolicy", cartpoles(), seed=FIRST_SEED).learn(1000),
+        A2C("MlpPolicy", cartpoles()),
+    )
     for shape in (4,), (1024, 4):
         times = [seconds(partial(model.predict, np.zeros(shape, np.float32)), 2000) for model in (ours, a2c)]
         yield [f"predict, {shape}; A2C", *(f"{x * 1e6:.0f} µs" for x in times)]
-    ours = ReinforceWithBaseline("MlpPolicy", cartpoles(), normalize_observations=False, seed=0).learn(30_000)
+    ours = ReinforceWithBaseline("MlpPolicy", cartpoles(), normalize_observations=False, seed=FIRST_SEED).learn(30_000)
     a2c.policy.load_state_dict(ours.policy.state_dict())  # so that both play the same episodes
     for n_envs in 1, 16:
-        times = [seconds(partial(evaluate_policy, model, cartpoles(n_envs, seed=0), 32)) for model in (ours, a2c)]
+        times = [
+            seconds(partial(evaluate_policy, model, cartpoles(n_envs, seed=FIRST_SEED), 32)) for model in (ours, a2c)
+        ]
         yield [f"evaluate_policy, 32 episodes on {n_envs} envs; A2C", *(f"{x:.2f} s" for x in times)]
     for env, n_envs in ("CartPole-v1", 1), ("Pendulum-v1", 16):
-        models = [algorithm("MlpPolicy", make_vec_env(env, n_envs), seed=0) for algorithm in (NaturalReinforce, TRPO)]
+        models = [
+            algorithm("MlpPolicy", make_vec_env(env, n_envs), seed=FIRST_SEED) for algorithm in (NaturalReinforce, TRPO)
+        ]
         rates = [trained_steps_per_second(model, 30_000) for model in models]
         yield [f"NaturalReinforce, {n_envs} × {env}; TRPO", *(f"{x:,.0f} steps/s" for x in rates)]
     for size in 10, 100:
