@@ -1,4 +1,4 @@
-"""The tuned presets on seven control tasks. Needs the box2d and mujoco extras. About half an hour on two cores."""
+"""The tuned presets on seven control tasks. Needs the box2d and mujoco extras. About 50 minutes on two cores."""
 
 import sys
 
@@ -12,7 +12,7 @@ SEEDS = {
     "MountainCarContinuous-v0": {"natural": 5, "baseline": 3},
     "MountainCar-v0": {"natural": 5, "baseline": 3},
     "Acrobot-v1": {"natural": 10, "baseline": 3},
-    "LunarLander-v3": {"natural": 10, "baseline": 3},
+    "LunarLander-v3": {"natural": 10, "baseline": 10},
     "Hopper-v5": {"natural": 3},
     "Walker2d-v5": {"natural": 10},
 }

@@ -43,10 +43,11 @@ Acrobot-v1:
 
 LunarLander-v3:
   policy: MlpPolicy
-  n_timesteps: 1000000
-  n_steps: 1000
-  gamma: 0.999
-  learning_rate: lin_0.004
-  n_value_steps: 10
-  ent_coef: 0.02
-  max_episode_steps: 250  # in training only
+  n_timesteps: 2000000  # it lands well before it learns to switch its engines off, which takes about 1,000,000
+  n_steps: 2000
+  gamma: 0.995
+  learning_rate: lin_0.003
+  n_value_steps: 30
+  ent_coef: 0.0
+  max_episode_steps: 600  # in training only
+  normalize_observations: false
