@@ -5,13 +5,11 @@ import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec, load_env_creator
-from stable_baselines3.common.monitor import Monitor
 
 from sb3_reinforce.experiments.masking import MaskKeeper, offers_masks
 from sb3_reinforce.experiments.names import Settings, import_for, unknown
@@ -94,18 +92,6 @@ class EnvMaker:
                 f"{found}, and not {expected}. Leave out --batched."
             )
         return env
-
-
-class UnroundedReturns(gym.Wrapper):
-    """Goes around a ``Monitor``, whose six decimals would leave nothing of a return in tiny units."""
-
-    env: Monitor
-
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        if terminated or truncated:
-            info["episode"]["r"] = self.env.episode_returns[-1]
-        return observation, reward, terminated, truncated, info
 
 
 @contextmanager

@@ -2,13 +2,15 @@
 
 import inspect
 from importlib.resources import files
-from typing import Any
+from typing import Any, SupportsFloat
 
+import gymnasium as gym
 import torch as th
 import yaml
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.running_mean_std import RunningMeanStd
@@ -17,7 +19,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_reinforce.base import BaseReinforce
 from sb3_reinforce.compat.arguments import ADVICE, check_values
-from sb3_reinforce.experiments.envs import EnvMaker, UnroundedReturns, find_spec
+from sb3_reinforce.experiments.envs import EnvMaker, find_spec
 from sb3_reinforce.experiments.names import ALGORITHMS, Settings, find_object, parse_algorithm, parse_settings, unknown
 from sb3_reinforce.rollout import VectorEnvAdapter
 from sb3_reinforce.rollout.normalizer import NormalizingExtractor
@@ -100,6 +102,18 @@ def build(
     if seed is not None and n_envs > 1:
         env.seed(seed * n_envs % 2**31)  # SB3 gives env i the seed + i, so neighbouring seeds would share envs
     return model
+
+
+class UnroundedReturns(gym.Wrapper):
+    """Goes around a ``Monitor``, whose six decimals would leave nothing of a return in tiny units."""
+
+    env: Monitor
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        if terminated or truncated:
+            info["episode"]["r"] = self.env.episode_returns[-1]
+        return observation, reward, terminated, truncated, info
 
 
 def setting_names(algorithm: type[BaseAlgorithm]) -> set[str]:
