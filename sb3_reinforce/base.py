@@ -409,6 +409,8 @@ class BaseReinforce(OnPolicyAlgorithm):
     def _default_learning_rate(self) -> float:
         n_envs = self.n_envs if self.env is None else source_class(self.env).envs_together(self.env)
         rate, most_envs = self._defaults.learning_rate, self._defaults.most_envs
+        if start := policy_setup.first_layer(self, self.policy):
+            rate *= start.rate_factor
         return defaults.learning_rate(rate, policy_setup.widest_layer(self.policy), min(n_envs, most_envs))
 
     def _check_arguments(self) -> None:

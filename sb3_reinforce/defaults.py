@@ -41,6 +41,19 @@ class Exploration(NamedTuple):
 NO_BONUS = Exploration(0.0)
 
 
+class FirstLayer(NamedTuple):
+    """How large a first layer's outputs and biases start, and what the learning rate is multiplied by to suit them."""
+
+    std: float
+    bias_std: float
+    rate_factor: float = 1.0
+
+
+# SB3's start makes the first layer's outputs smaller the fewer inputs are not zero, and then all states look alike to
+# the next layer. One-hot states stay closer together than measured ones, so that one success teaches them all.
+MEASURED_FIRST_LAYER, ONE_HOT_FIRST_LAYER = FirstLayer(0.5, 0.02), FirstLayer(0.2, 0.0)
+
+
 @dataclass(frozen=True)
 class Defaults:
     """What differs between the algorithms. Rates are for one env and layers of 64 units."""
@@ -48,7 +61,7 @@ class Defaults:
     learning_rate: float
     min_steps: int  # in a batch,
     min_episodes: int  # and about this many episodes
-    first_layer: tuple[float, float] = (0.5, 0.02)  # for measurements: how large its outputs and its biases start
+    first_layer: FirstLayer = MEASURED_FIRST_LAYER
     exploration: Exploration = NO_BONUS
     value_learning_rate: float = 0.0
     min_value_steps: int = 0
@@ -60,8 +73,9 @@ class Defaults:
         return min(max(n_rows // 1024, self.min_value_steps), 32)
 
 
-# With no baseline and small steps, the hidden layers hardly learn, so they must start with varied features.
-REINFORCE = Defaults(1.5e-3, 128, 4, first_layer=(1.0, 0.7))
+# With no baseline and small steps, the hidden layers hardly learn, so they must start with varied features. Those
+# are larger, so each step moves the policy further. At the full rate, noise would undo what long episodes have taught.
+REINFORCE = Defaults(1.5e-3, 128, 4, FirstLayer(1.0, 0.7, rate_factor=0.5))
 WITH_BASELINE = Defaults(
     4e-3, 64, 1, exploration=Exploration(0.4), value_learning_rate=5e-3, min_value_steps=3, grown_steps=1024
 )
@@ -105,11 +119,8 @@ def ent_coef(bonus: Exploration, advantage_size: float, entropy_lost: float, pro
     return bonus.size * advantage_size * given_up * max(1 - (1 - progress_remaining) / bonus.share, 0)
 
 
-# The start and the step
+# The step
 
-# SB3's start makes the first layer's outputs smaller the fewer inputs are not zero, and then all states look alike to
-# the next layer. One-hot states stay closer together than measured ones, so that one success teaches them all.
-ONE_HOT_FIRST_LAYER = 0.2, 0.0
 LARGEST_RATE = 0.01  # a higher one overshoots
 LAST_KL = 0.003
 CG_STEPS, CG_TOLERANCE = Effort(10, 3), 0.1  # a gradient's own noise is far more than this share of it

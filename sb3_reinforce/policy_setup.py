@@ -45,10 +45,8 @@ def make_policy(model: "BaseReinforce", with_normalizer: bool) -> ActorCriticPol
     if policy.ortho_init:  # otherwise the user has asked for torch's own start
         if is_recurrent(type(policy)):
             start_lstms(policy)
-        else:
-            start_first_layers(
-                policy, model.DEFAULTS, inputs_are_standard=with_normalizer or _under_vec_normalize(model)
-            )
+        elif start := first_layer(model, policy):
+            start_first_layers(policy, start)
         if with_normalizer:  # a policy that is blind plays its first batch alike in any units
             nn.init.zeros_(policy.action_net.weight)  # type: ignore[arg-type]
     return policy
@@ -140,22 +138,32 @@ def start_lstms(policy: nn.Module) -> None:
                 biases[1].zero_()
 
 
-@th.no_grad()
-def start_first_layers(policy: ActorCriticPolicy, algorithm: defaults.Defaults, inputs_are_standard: bool) -> None:
-    """Size the first layer by its inputs, where those are numbers of a known size."""
-    subspaces = by_key(policy.observation_space).values()
-    measured = bool(measured_keys(policy.observation_space))
+def first_layer(model: "BaseReinforce", policy: ActorCriticPolicy) -> defaults.FirstLayer | None:
+    """The start that we give a first layer, where its inputs are numbers of a known size."""
     is_flat = all(type(module) in FLAT_EXTRACTORS for module in policy.features_extractor.modules())
-    if not is_flat or any(map(is_image_space, subspaces)) or (measured and not inputs_are_standard):
-        return
+    has_images = any(map(is_image_space, by_key(policy.observation_space).values()))
+    is_plain_mlp = is_flat and not has_images and not is_recurrent(type(policy))
+    if not (policy.ortho_init and is_plain_mlp and _first_hidden_layers(policy)):
+        return None
+    if not measured_keys(policy.observation_space):
+        return defaults.ONE_HOT_FIRST_LAYER
+    return model.DEFAULTS.first_layer if model._normalizes or _under_vec_normalize(model) else None
+
+
+@th.no_grad()
+def start_first_layers(policy: ActorCriticPolicy, start: defaults.FirstLayer) -> None:
+    """Size the first layer by the number of its inputs."""
+    subspaces = by_key(policy.observation_space).values()
     n_inputs = sum(math.prod(space.shape or ()) for space in subspaces)  # a one-hot vector counts as one
-    std, bias_std = algorithm.first_layer if measured else defaults.ONE_HOT_FIRST_LAYER
-    for name in ("policy_net", "value_net"):
-        hidden = getattr(policy.mlp_extractor, name, None)
-        if isinstance(hidden, nn.Sequential) and len(hidden) and isinstance(layer := hidden[0], nn.Linear):
-            layer.weight *= std / (n_inputs * layer.weight.square().mean()).sqrt()
-            if bias_std and layer.bias is not None:  # a constant input is scaled to 0, and must not silence every unit
-                layer.bias.normal_(0, bias_std)
+    for layer in _first_hidden_layers(policy):
+        layer.weight *= start.std / (n_inputs * layer.weight.square().mean()).sqrt()
+        if start.bias_std and layer.bias is not None:  # a constant input is scaled to 0, and must not silence all units
+            layer.bias.normal_(0, start.bias_std)
+
+
+def _first_hidden_layers(policy: ActorCriticPolicy) -> list[nn.Linear]:
+    networks = [getattr(policy.mlp_extractor, name, None) for name in ("policy_net", "value_net")]
+    return [x[0] for x in networks if isinstance(x, nn.Sequential) and len(x) and isinstance(x[0], nn.Linear)]
 
 
 @th.no_grad()

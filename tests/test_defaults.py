@@ -316,3 +316,15 @@ def test_the_bonus_does_not_depend_on_the_logger():
 
     models = [each("MlpPolicy", "CartPole-v1", seed=0).learn(3000) for each in (ReinforceWithBaseline, Dumping)]
     assert np.array_equal(*map(weights, models))
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "rate"),
+    [
+        ("CartPole-v1", {}, 7.5e-4),
+        ("CartPole-v1", {"normalize_observations": False}, 1.5e-3),
+        ("FrozenLake-v1", {}, 1.5e-3),
+    ],
+)
+def test_a_larger_first_layer_gets_a_lower_rate(env, settings, rate):
+    assert Reinforce("MlpPolicy", env, **settings).policy.optimizer.param_groups[0]["lr"] == pytest.approx(rate)
