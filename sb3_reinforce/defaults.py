@@ -75,7 +75,7 @@ class Defaults:
 
 # With no baseline and small steps, the hidden layers hardly learn, so they must start with varied features. Those
 # are larger, so each step moves the policy further. At the full rate, noise would undo what long episodes have taught.
-REINFORCE = Defaults(1.5e-3, 128, 4, FirstLayer(1.0, 0.7, rate_factor=0.5))
+REINFORCE = Defaults(1.5e-3, 128, 4, FirstLayer(1.0, 0.7, rate_factor=2 / 3))
 WITH_BASELINE = Defaults(
     4e-3, 64, 1, exploration=Exploration(0.4), value_learning_rate=5e-3, min_value_steps=3, grown_steps=1024
 )

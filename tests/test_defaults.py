@@ -321,7 +321,7 @@ def test_the_bonus_does_not_depend_on_the_logger():
 @pytest.mark.parametrize(
     ("env", "settings", "rate"),
     [
-        ("CartPole-v1", {}, 7.5e-4),
+        ("CartPole-v1", {}, 1e-3),
         ("CartPole-v1", {"normalize_observations": False}, 1.5e-3),
         ("FrozenLake-v1", {}, 1.5e-3),
     ],
