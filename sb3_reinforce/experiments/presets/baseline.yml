@@ -43,7 +43,7 @@ Acrobot-v1:
 
 LunarLander-v3:
   policy: MlpPolicy
-  n_timesteps: 2000000  # it lands well before it learns to switch its engines off, which takes about 1,000,000
+  n_timesteps: 2000000  # it lands long before it learns to switch its engines off
   n_steps: 2000
   gamma: 0.995
   learning_rate: lin_0.003

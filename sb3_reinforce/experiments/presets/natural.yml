@@ -53,7 +53,7 @@ Acrobot-v1:
 
 LunarLander-v3:
   policy: MlpPolicy
-  n_timesteps: 2000000
+  n_timesteps: 2000000  # it lands long before it learns to switch its engines off
   n_steps: 1500
   gamma: 0.999
   target_kl: lin_0.02
