@@ -42,11 +42,11 @@ def make_policy(model: "BaseReinforce", with_normalizer: bool) -> ActorCriticPol
     policy = model.policy_class(space, model.action_space, schedule, use_sde=model.use_sde, **kwargs)
     if not isinstance(policy, ActorCriticPolicy):
         raise ValueError(f"policy must be a subclass of ActorCriticPolicy, not {model.policy_class.__name__}")
+    if start := first_layer(model, policy):
+        start_first_layers(policy, start)
     if policy.ortho_init:  # otherwise the user has asked for torch's own start
         if is_recurrent(type(policy)):
             start_lstms(policy)
-        elif start := first_layer(model, policy):
-            start_first_layers(policy, start)
         if with_normalizer:  # a policy that is blind plays its first batch alike in any units
             nn.init.zeros_(policy.action_net.weight)  # type: ignore[arg-type]
     return policy

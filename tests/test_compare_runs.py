@@ -118,6 +118,12 @@ def test_which_goals_are_in_reach(env, kwargs, reason):
     assert (task.threshold is None) == bool(reason)
 
 
+@pytest.mark.parametrize("best", [8, -8, 3e-9, -3e-9])
+def test_without_a_threshold_solved_is_within_5_percent_of_the_best_in_any_units(best):
+    one_move = {"layout": "SG", "goal_reward": best, "step_reward": -abs(best)}
+    assert setup_of("GridWorld-v0", env_kwargs=one_move).task.threshold / best == pytest.approx(1 - np.sign(best) / 20)
+
+
 @pytest.mark.parametrize(("name", "cls"), [("natural:normalize_observations=True", NaturalReinforce), ("a2c", A2C)])
 def test_observation_statistics_are_saved_with_the_model(name, cls):
     setup = setup_of("Pendulum-v1:max_episode_steps=10", name, steps=2400, tuned=True)

@@ -74,11 +74,19 @@ def probe(maker: EnvMaker, steps: int, longest_cap: int) -> Facts:
     if any(isinstance(layer, gym.RewardWrapper) for layer in layers(env)):
         threshold = None  # it is for the env's own rewards
     if threshold is None and best is not None:
-        near_best = best - 0.05 * abs(best)
-        threshold = round(near_best, 6) if abs(near_best) >= 1e-3 else float(f"{near_best:.4g}")
+        threshold = _near(best)
     behaviour = _digest(sample, best) if sample and _digest(sample, best) == _digest(again, best) else None
     threshold = None if out_of_reach or threshold is None else float(threshold)
     return Facts(horizon, threshold, best, out_of_reach, behaviour)
+
+
+def _near(best: float) -> float:
+    """
+    5% below the best return. A folder takes more runs only if their threshold equals its own, so this is rounded: to
+    the six decimals that saved folders hold, or to four digits where that would leave too little of a tiny return.
+    """
+    threshold = best - 0.05 * abs(best)
+    return round(threshold, 6) if abs(threshold) >= 1e-3 else float(f"{threshold:.4g}")
 
 
 def _has_limit(env: gym.Env) -> bool:
