@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from sb3_reinforce import Reinforce, ReinforceWithBaseline
@@ -72,6 +74,30 @@ def test_callbacks_and_wrappers_see_sb3s_infos(mode):
     model = Reinforce("MlpPolicy", VecNormalize(VectorEnvAdapter(timed(mode, lengths=[4]))), n_episodes=3)
     model.learn(1, batches := Batches(step))
     assert np.array_equal(batches["final_observations"], finals) and (np.array(finals)[:, 2] != 4).all()
+
+
+def test_others_get_an_end_together_with_the_next_start():
+    env = Reinforce("MlpPolicy", timed(MODES[0], lengths=[2, 3], copy=False)).learn(1).get_env()
+    env.reset()
+    seen = []
+    for _ in range(6):
+        observations, rewards, dones, step_infos = env.step([0, 0])
+        final = step_infos[0].get("terminal_observation", [None] * 3)
+        seen.append((observations[0, 2], rewards[0], dones[0], step_infos[0]["TimeLimit.truncated"], final[2]))
+    assert seen == [(1, 1, False, False, None), (2, 1, False, False, None), (0, 0, True, True, 2)] * 2
+
+
+def test_evaluation_starts_each_episode_with_an_empty_memory():
+    class SameStart(gym.Wrapper):
+        def reset(self, **_):
+            return self.env.reset(seed=0)
+
+    def make():
+        return Monitor(SameStart(gym.make("CartPole-v1")))
+
+    model = ReinforceWithBaseline("MlpLstmPolicy", SyncVectorEnv([make]), seed=0).learn(3000)
+    on_own_env, on_plain_env = (evaluate_policy(model, env, 4) for env in (model.get_env(), make()))
+    assert on_own_env == on_plain_env and on_own_env[1] == 0
 
 
 def test_statistics_come_from_gymnasiums_recorder():

@@ -6,7 +6,7 @@ trained on.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecMonitor, is_vecenv_wrapped
@@ -174,10 +174,15 @@ class NextStepSource(LockstepSource):
                 "Use Gymnasium's own wrappers, or autoreset_mode=SAME_STEP."
             )
         super().__init__(env)
+        self._adapter = cast(VectorEnvAdapter, env.unwrapped)
 
     def note_reset(self, observations: Observations) -> None:
         super().note_reset(observations)
-        self.starting = ~self.env.unwrapped.may_reset_again  # type: ignore[attr-defined]
+        self.starting = ~self._adapter.may_reset_again
+
+    def _play(self, lost: bool, on_step: OnStep | None) -> bool:
+        with self._adapter.ending_at_once():
+            return super()._play(lost, on_step)
 
     def _follow_resets(self, dones: np.ndarray) -> None:
         super()._follow_resets(self.restarting)

@@ -1,5 +1,7 @@
 """Gymnasium's vector envs behind SB3's ``VecEnv`` interface."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -9,16 +11,19 @@ from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs
 
-from sb3_reinforce.observations import Observations, by_key, copied
-from sb3_reinforce.rollout.infos import BatchedInfos
+from sb3_reinforce.observations import MASK_KEY, Observations, by_key, copied, holds_mask
+from sb3_reinforce.rollout.infos import BatchedInfos, Info, copied_info
 
 
 class VectorEnvAdapter(VecEnv):
     """
     A ``gymnasium.vector.VectorEnv`` as a ``VecEnv``, with no Python work per env on an ordinary step.
 
-    The algorithms apply it themselves. Apply it by hand to put ``VecNormalize`` around a vector env. In next-step
-    mode it passes on the filler step after each episode. Our algorithms leave that out, which SB3's own would not.
+    The algorithms apply it themselves. Apply it by hand to put ``VecNormalize`` around a vector env.
+
+    A ``VecEnv`` reports an episode's end together with the next one's first observation, and tools such as
+    ``evaluate_policy`` clear a policy's memory there. In next-step mode that observation only comes with the filler
+    step. So the filler is shown as the episode's last step, which allows any action and pays nothing.
     """
 
     def __init__(self, env: VectorEnv) -> None:
@@ -28,6 +33,17 @@ class VectorEnvAdapter(VecEnv):
         super().__init__(env.num_envs, env.single_observation_space, env.single_action_space)
         self._dones = np.zeros(self.num_envs, bool)
         self.last_info: dict[str, Any] = {}  # as it came with the present observations
+        self._ends_late = self.next_step_mode
+        self._unreported: dict[int, Info] = {}  # by env, the last info of an episode whose filler comes next
+
+    @contextmanager
+    def ending_at_once(self) -> Iterator[None]:
+        """For our own collector, which leaves the fillers out, and so needs each end where it happens."""
+        self._ends_late, self._unreported = False, {}
+        try:
+            yield
+        finally:
+            self._ends_late = self.next_step_mode
 
     @property
     def may_reset_again(self) -> np.ndarray:
@@ -38,7 +54,7 @@ class VectorEnvAdapter(VecEnv):
         if any(repr(options) != repr(self._options[0]) for options in self._options):
             raise ValueError("A vector env takes one dict of reset options for all its envs. Give set_options one.")
         observations, info = self.vector_env.reset(seed=self._seeds[0], options=self._options[0] or None)
-        self.last_info = info
+        self.last_info, self._unreported = info, {}
         nobody = np.zeros(self.num_envs, bool)
         self.reset_infos = BatchedInfos(info, nobody, nobody, observations)  # type: ignore[assignment]
         self._reset_seeds()
@@ -55,7 +71,28 @@ class VectorEnvAdapter(VecEnv):
         if not self.next_step_mode and self._dones.any():
             finals = self._final_observations(observations, columns["final_obs"])
         infos = BatchedInfos(columns, self._dones, np.logical_and(truncated, np.logical_not(terminated)), finals)
+        if self._ends_late:
+            return self._allowing_all(observations), np.array(rewards, float), *self._late_ends(infos)
         return observations, np.array(rewards, float), self._dones, infos
+
+    def _late_ends(self, infos: BatchedInfos) -> tuple[np.ndarray, BatchedInfos]:
+        """Hold back the ends in these infos, and give the ``dones`` and ``infos`` of those that were held before."""
+        nobody, dones = np.zeros((2, self.num_envs), bool)
+        shown = BatchedInfos(infos.columns, nobody, nobody, infos.finals)
+        for env, last_info in self._unreported.items():
+            last_info.pop(MASK_KEY, None)  # a mask stays with its observation
+            dones[env] = True
+            shown[env].update(last_info)
+        self._unreported = {env: copied_info(infos[env]) for env in self._dones.nonzero()[0].tolist()}
+        return dones, shown
+
+    def _allowing_all(self, observations: Any) -> Observations:
+        """A final observation's mask may allow nothing, but the filler must be given some action."""
+        if not holds_mask(self.observation_space):
+            return observations
+        masks = np.array(observations[MASK_KEY])
+        masks[self._dones] = 1
+        return {**observations, MASK_KEY: masks}
 
     def _final_observations(self, observations: Observations, final_obs: Any) -> Observations:
         if isinstance(final_obs, dict) or np.asarray(final_obs).dtype != object:
@@ -90,9 +127,14 @@ class VectorEnvAdapter(VecEnv):
 
     def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
         if hasattr(self._whole(indices), "call") and self.has_attr(method_name):
-            return list(self._base.call(method_name, *args, **kwargs))
-        result = getattr(self._base, method_name)(*args, **kwargs)
-        return list(result) if method_name == "action_masks" else [result] * self.num_envs
+            results = list(self._base.call(method_name, *args, **kwargs))
+        else:
+            result = getattr(self._base, method_name)(*args, **kwargs)
+            results = list(result) if method_name == "action_masks" else [result] * self.num_envs
+        if method_name == "action_masks":
+            for env in self._unreported:  # as in `_allowing_all`
+                results[env] = np.ones_like(results[env])
+        return results
 
     def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
         members = getattr(self._base, "envs", None)
