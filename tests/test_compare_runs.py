@@ -5,6 +5,7 @@ import io
 import gymnasium as gym
 import numpy as np
 import pytest
+from sb3_contrib.common.wrappers import ActionMasker
 from stable_baselines3 import A2C, DQN
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -130,6 +131,22 @@ def test_observation_statistics_are_saved_with_the_model(name, cls):
     record, saved, _ = run(setup, 0)
     model = cls.load(io.BytesIO(saved))
     assert model.policy.features_extractor.count > 1000
+    assert replayed(model, setup.task.maker(), episode_seeds(0)[1]) == pytest.approx(record["final_return"], rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("env", "algorithm"),
+    [
+        ("CartPole-v1", "sb3_contrib:MaskablePPO:normalize=True,n_steps=64,learning_rate=0.01"),
+        ("CartPole-v1", "stable_baselines3:DQN:normalize=True"),
+        ("Pendulum-v1", "stable_baselines3:SAC:normalize=True,policy_kwargs=dict(net_arch=[8])"),
+    ],
+)
+def test_other_kinds_of_policy_are_saved_with_their_statistics_too(env, algorithm):
+    masks = [(ActionMasker, {"action_mask_fn": lambda _: [True, True]})] if "Maskable" in algorithm else []
+    setup = setup_of(f"{env}:max_episode_steps=30", algorithm, steps=150, wrappers=masks)
+    record, saved, _ = run(setup, 0)
+    model = setup.algorithm.load(io.BytesIO(saved))
     assert replayed(model, setup.task.maker(), episode_seeds(0)[1]) == pytest.approx(record["final_return"], rel=1e-4)
 
 

@@ -28,7 +28,8 @@ def find_spec(env_id: str) -> EnvSpec:
     matches = [spec for spec in gym.registry.values() if name.lower() in (spec.id.lower(), spec.name.lower())]
     matches = [spec for spec in matches if spec.namespace is None] or matches
     if len({(spec.namespace, spec.name) for spec in matches}) != 1:
-        raise unknown("env", name, gym.registry)
+        advice = "" if module else f" If a module of yours registers it, write module:{name}."
+        raise ValueError(f"{unknown('env', name, gym.registry)}{advice}")
     return max(matches, key=lambda spec: spec.version or 0)
 
 

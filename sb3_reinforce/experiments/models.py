@@ -11,9 +11,9 @@ from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.running_mean_std import RunningMeanStd
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, FlattenExtractor
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
@@ -94,6 +94,8 @@ def build(
     else:  # our classes restore a rounded return themselves
         env = make_vec_env(maker, n_envs, wrapper_class=None if is_ours(algorithm) else UnroundedReturns)
     if normalize:
+        if not isinstance(space := env.observation_space, spaces.Box) or len(space.shape) == 3:
+            raise ValueError(f"normalize needs Box observations that are not images, not {space}")
         env = VecNormalize(env, gamma=kwargs.get("gamma", 0.99))
     policy = kwargs.pop("policy", None) or _policy_for(algorithm, env.observation_space)
     if policy == "MlpPolicy" and "device" in setting_names(algorithm):
@@ -165,17 +167,15 @@ def _policy_for(algorithm: type[BaseAlgorithm], space: spaces.Space) -> str:
 
 
 def check_normalize(model: BaseAlgorithm) -> None:
-    if model.get_vec_normalize_env() is not None and (
-        not isinstance(model.policy, ActorCriticPolicy)
-        or not isinstance(model.observation_space, spaces.Box)
-        or len(model.observation_space.shape) == 3
-        or "features_extractor_class" in model.policy_kwargs
-        or getattr(model, "normalize_observations", False)
-    ):
-        raise ValueError(
-            "normalize needs an ActorCriticPolicy, Box observations that are not images, and the default features "
-            "extractor"
-        )
+    """Refuse ``normalize`` where ``absorb_normalization`` could not give a model that loads and acts alike."""
+    if model.get_vec_normalize_env() is None:
+        return
+    if getattr(model, "normalize_observations", False):
+        raise ValueError("Give normalize or normalize_observations, not both")
+    signature = inspect.getfullargspec(type(model.policy))
+    replaceable = "features_extractor_class" in signature.args + signature.kwonlyargs or signature.varkw
+    if not replaceable or {type(getattr(*place)) for place in _extractors(model.policy)} != {FlattenExtractor}:
+        raise ValueError("normalize needs a policy that takes a features_extractor_class, and the default one")
 
 
 def absorb_normalization(model: BaseAlgorithm) -> None:
@@ -184,7 +184,13 @@ def absorb_normalization(model: BaseAlgorithm) -> None:
         extractor = NormalizingExtractor(model.observation_space).to(model.device)
         assert isinstance(normalizer.obs_rms, RunningMeanStd)
         extractor.adopt(normalizer.obs_rms)
-        policy = model.policy
-        policy.features_extractor = policy.pi_features_extractor = policy.vf_features_extractor = extractor
+        for owner, name in _extractors(model.policy):
+            setattr(owner, name, extractor)
         model.policy_kwargs["features_extractor_class"] = NormalizingExtractor
         model._vec_normalize_env = None
+
+
+def _extractors(policy: th.nn.Module) -> list[tuple[th.nn.Module, str]]:
+    """Each place that holds a features extractor, as a module and an attribute's name. DQN and SAC have several."""
+    places = [(owner, name) for owner in policy.modules() for name in owner._modules]
+    return [place for place in places if isinstance(getattr(*place), BaseFeaturesExtractor)]

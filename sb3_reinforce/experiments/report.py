@@ -60,7 +60,8 @@ def _env_section(results: Results) -> str:
     if entry.threshold is not None:
         solved = f"Solved means that the last 100 training episodes averaged {number(entry.threshold)} or more."
     else:
-        solved = "" if entry.out_of_reach else "This env has no threshold for being solved. Give one with --threshold."
+        advice = "To time that, compare on this env alone with --threshold, in a new folder."
+        solved = "" if entry.out_of_reach else f"This env has no threshold for being solved. {advice}"
     best = "" if entry.best is None else f"The best possible return is {number(entry.best)}."
     if entry.best is not None and entry.horizon is not None:
         best += f" The env has no time limit, so returns are those of {entry.horizon:,} steps at most."
