@@ -14,6 +14,7 @@ from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 from sb3_contrib import RecurrentPPO
 from stable_baselines3 import A2C
+from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.policies import ActorCriticPolicy
@@ -123,8 +124,8 @@ class BaseReinforce(OnPolicyAlgorithm):
         arguments.refuse_unknown(type(self).__name__, unknown, self.argument_names())
         arguments.check_values({"policy_kwargs": policy_kwargs})
         arguments.check_policy(policy := policy_setup.without_own_masks(policy), self.policy_aliases)
-        if env is None and _init_setup_model:
-            raise ValueError("env must be an env, its id, a VecEnv or a VectorEnv, not None")
+        if env is None and _init_setup_model:  # which SB3 would take for a model that is being loaded
+            arguments.check_env(env)
         super().__init__(
             policy,
             env,  # type: ignore[arg-type]
@@ -264,6 +265,7 @@ class BaseReinforce(OnPolicyAlgorithm):
                 scaling.start_statistics(self.policy, self.agent.observations(rollout_buffer))
             with np.errstate(under="ignore"):
                 self.compute_advantages(rollout_buffer)
+            rollout_buffer.check_column("advantages")
             with following_edits(rollout_buffer, self.compute_advantages) if listening else nullcontext():
                 callback.on_rollout_end()
         return source.go_on if listening else callback.on_step()
@@ -469,10 +471,8 @@ class BaseReinforce(OnPolicyAlgorithm):
 
     @staticmethod
     def _wrap_env(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
-        if isinstance(env, VectorEnv):
-            env = VectorEnvAdapter(env)
-        if isinstance(getattr(env, "observation_space", None), spaces.Space):
-            arguments.check_spaces(env.observation_space, env.action_space)
+        env = VectorEnvAdapter(env) if isinstance(env, VectorEnv) else maybe_make_env(env, verbose)
+        arguments.check_env(env)
         return OnPolicyAlgorithm._wrap_env(env, verbose, monitor_wrapper)
 
     def set_env(self, env: Any, force_reset: bool = True) -> None:

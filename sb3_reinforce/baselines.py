@@ -110,7 +110,10 @@ class RunningMean:
 
 def checked_prediction(baseline: Baseline | None, batch: EpisodeBuffer) -> np.ndarray:
     """``(n_steps,)``: b_t, which is 0 without a baseline."""
+    batch.check_column("returns")  # which most baselines read
     values = np.asarray(0.0 if baseline is None else baseline.predict(batch), float)
-    if values.shape not in ((), (len(batch),)) or not np.isfinite(values).all():
-        raise ValueError(f"baseline.predict must give one finite number, or {len(batch)} of them, not {values!r}")
+    if values.shape not in ((), (len(batch),)):
+        raise ValueError(f"baseline.predict must give one number, or {len(batch)}, not the shape {values.shape}")
+    if not np.isfinite(values).all():
+        raise ValueError("baseline.predict must give finite numbers, but gave None, NaN or infinity")
     return np.full(len(batch), values)

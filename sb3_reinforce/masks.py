@@ -1,6 +1,6 @@
 """Action masks: which actions an env allows at a step. They are flat, as in sb3-contrib."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from gymnasium import spaces
@@ -73,11 +73,14 @@ class MaskChecker:
 
     def _row_by_row(self, given: object, n_rows: int) -> np.ndarray:
         """For masks with an array for each component, and to find the one that is wrong."""
-        rows = list(given) if np.iterable(given) and len(given) == n_rows else [given]  # type: ignore[arg-type]
-        flat = [np.hstack(row) if np.iterable(row) and len(row) else np.zeros(0) for row in rows]  # type: ignore
-        for row, mask in enumerate(flat):
-            if len(mask) != self.width or len(flat) != n_rows:
-                raise BadMask(
-                    row, f"action mask has {len(mask)} entries in place of {self.width * n_rows // len(flat)}"
-                )
-        return np.array(flat)
+        rows: list[Any] = list(given) if np.iterable(given) else []  # type: ignore[call-overload]
+        if len(rows) != n_rows or np.isscalar(rows[0]):
+            rows = [given]
+        width = self.width * n_rows // len(rows)
+        for row, mask in enumerate(rows):
+            if not np.iterable(mask):
+                raise BadMask(row, f"action mask is a {type(mask).__name__} and no array")
+            rows[row] = np.hstack([[], *mask])
+            if len(rows[row]) != width:
+                raise BadMask(row, f"action mask has {len(rows[row])} entries in place of {width}")
+        return np.reshape(rows, (n_rows, self.width))

@@ -155,12 +155,20 @@ def test_a_mask_that_allows_everything_changes_nothing(algorithm):
         ([0] * 5, "allows no action"),
         ([0, -np.inf] + [0] * 3, "has a negative or NaN entry"),
         ([1] * 4, "has 4 entries in place of 5"),
+        (None, "is a NoneType and no array"),
     ],
 )
 def test_a_bad_mask_is_named(source, bad, message):
     env = DummyVecEnv([Picky, lambda: ActionMasker(Picky(), lambda env: bad)])
     with pytest.raises(ValueError, match=f"action mask {message} in env 1 at step 2"):
         model_for(Reinforce, source(env)).learn(1)
+
+
+def test_a_bad_mask_for_predict_is_named():
+    model, observations = model_for(Reinforce, env := Picky()), np.zeros((5, 1))
+    for bad, message in (np.ones(5, bool), "has 5 entries in place of 25"), (env.action_masks, "is a function"):
+        with pytest.raises(ValueError, match=message):
+            model.predict(observations, action_masks=bad)
 
 
 class MaskedFork(Fork):
@@ -267,6 +275,15 @@ def test_an_interrupted_episode_is_played_out_with_masks(wrap):
     with pytest.warns(UserWarning, match="no update"):
         model.learn(100, Hook(lambda hook: bool(hook.locals["dones"][0] or hook.n_calls < 2)))
     assert_allowed(model.learn(50, reset_num_timesteps=False).rollout_buffer)
+
+
+@pytest.mark.parametrize("way", ["method", "observation"])
+@pytest.mark.parametrize("kind", ["next_step", "same_step"])
+def test_evaluation_on_a_vector_env_whose_final_mask_allows_nothing(way, kind):
+    model = model_for(Reinforce, KINDS[kind](partial(Picky, way)), way).learn(1)
+    evaluate = evaluate_with_masks if way == "method" else evaluate_policy
+    _, lengths = evaluate(model, model.get_env(), 60, return_episode_rewards=True, warn=False)
+    assert set(np.array(lengths) - (kind == "next_step")) == {1, 2, 3, 4, 5, 6}
 
 
 def test_compare_evaluates_with_masks():

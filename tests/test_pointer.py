@@ -157,6 +157,11 @@ def test_other_spaces_are_refused(space, message):
         Reinforce("PointerPolicy", Spaces(space))
 
 
+def test_net_arch_is_refused_with_what_to_use():
+    with pytest.raises(TypeError, match=r"'net_arch'.*width and n_layers"):
+        Reinforce("PointerPolicy", "Tour-v0", policy_kwargs={"net_arch": [8]})
+
+
 def test_padding_that_a_method_forbids_reaches_neither_the_statistics_nor_the_critic(critic_algorithm):
     class Padded(Knapsack):
         def observe(self):

@@ -220,6 +220,15 @@ def test_invalid_budgets_are_named(kwargs):
         Reinforce("MlpPolicy", "CartPole-v1").learn(**kwargs)
 
 
+def test_an_id_serves_wherever_an_env_does_and_a_function_is_refused():
+    Reinforce("MlpPolicy", "CartPole-v1").save("model")
+    model = Reinforce.load("model", "CartPole-v1").learn(1)
+    model.set_env("CartPole-v1")
+    assert model.learn(1)._n_updates == 2
+    with pytest.raises(ValueError, match="Call it"):
+        Reinforce("MlpPolicy", lambda: gym.make("CartPole-v1"))
+
+
 @pytest.mark.parametrize(
     ("observation_space", "action_space", "wrapper"),
     [

@@ -195,3 +195,18 @@ def test_settings_that_would_fail_later_or_do_nothing_are_refused_at_once():
         Reinforce("MlpPolicy", gym.make_vec("GridWorld-v0", 4), baseline="greedy", n_episodes=6)
     with pytest.raises(ValueError, match="only for its critic"):
         NaturalReinforce("MlpPolicy", "CartPole-v1", baseline="mean", use_rms_prop=True)
+    with pytest.raises(ValueError, match="step size is target_kl"):
+        NaturalReinforce("MlpPolicy", "CartPole-v1", 0.01, baseline="mean")
+
+
+@pytest.mark.parametrize(
+    ("hook", "wrong"),
+    [
+        ("compute_returns", lambda self, batch: batch.rewards[:, None]),
+        ("compute_returns", lambda self, batch: batch.rewards[batch.last_rows]),
+        ("compute_advantages", lambda self, batch: batch.rewards),
+    ],
+)
+def test_a_hook_that_gives_the_wrong_shape_is_named(hook, wrong):
+    with pytest.raises(ValueError, match=f"After {hook}"):
+        type("Wrong", (Reinforce,), {hook: wrong})("MlpPolicy", "CartPole-v1").learn(1)

@@ -138,7 +138,10 @@ class PointerPolicy(ActorCriticPolicy):
         use_sde: bool = False,
         optimizer_class: type[th.optim.Optimizer] = th.optim.Adam,
         optimizer_kwargs: dict[str, Any] | None = None,
+        **unknown: Any,
     ) -> None:
+        if unknown:
+            raise TypeError(f"PointerPolicy has no argument {min(unknown)!r}. Its size is set by width and n_layers.")
         self.sizes, self.width, self.n_layers = item_sizes(observation_space, action_space), width, n_layers
         settings: dict[str, Any] = {
             "optimizer_class": optimizer_class,

@@ -120,6 +120,10 @@ def check_together(model: dict[str, Any]) -> None:
             "cg_damping" in model and not has_critic and (uses_rms_prop or has_own_optimizer(model["policy_kwargs"]))
         ),
         "baseline='critic' needs ReinforceWithBaseline": has_critic and "n_value_steps" not in model,
+        "In NaturalReinforce, learning_rate and value_learning_rate are the critic's, and have no effect unless "
+        "baseline='critic'. The policy's step size is target_kl.": (
+            "cg_damping" in model and not has_critic and model["value_learning_rate"]
+        ),
         "gae_lambda, value_learning_rate and n_value_steps have no effect unless baseline='critic'": (
             not has_critic
             and (model["gae_lambda"] < 1 or model.get("value_learning_rate") or model.get("n_value_steps"))
@@ -137,6 +141,14 @@ def check_together(model: dict[str, Any]) -> None:
 
 def has_own_optimizer(policy_kwargs: dict[str, Any]) -> bool:
     return "optimizer_class" in policy_kwargs or "optimizer_kwargs" in policy_kwargs
+
+
+def check_env(env: Any) -> None:
+    if not hasattr(env, "observation_space"):
+        advice = ". Call it to make one." if callable(env) else ""
+        raise ValueError(f"env must be an env, its id, a VecEnv or a VectorEnv, not {env!r}{advice}")
+    if isinstance(env.observation_space, spaces.Space):  # SB3 converts those of the old Gym
+        check_spaces(env.observation_space, env.action_space)
 
 
 def check_policy(policy: object, names: Collection[str]) -> None:

@@ -74,6 +74,14 @@ class EpisodeBuffer:
         """``(n_episodes,)``: the row of each episode's last step."""
         return self.episode_lengths.cumsum() - 1
 
+    def check_column(self, name: str) -> None:
+        """For what a hook has filled in, where ``(n, 1)`` in place of ``(n,)`` would broadcast silently."""
+        if (shape := np.shape(getattr(self, name))) != (len(self),):
+            raise ValueError(
+                f"After compute_{name}, batch.{name} must have one number for each of the {len(self)} rows, but its "
+                f"shape is {shape}"
+            )
+
     def compute_returns_and_advantage(self, last_values: object = None, dones: object = None) -> None:
         """For callbacks that have edited the rewards. Whole episodes need neither of SB3's two arguments."""
         if (estimate := estimator.get(None)) is None:
