@@ -126,7 +126,7 @@ def test_natural_step_against_an_exact_fisher_solve():
 
     fisher, gradient = np.zeros((9, 9)), np.zeros(9)
     for obs, action, advantage in zip(batch.observations, batch.actions.ravel(), batch.advantages, strict=True):
-        x = np.append(obs, 1)
+        x = np.array([*obs, 1], float)
         p = np.exp(before @ x) / np.exp(before @ x).sum()
         fisher += np.kron(np.diag(p) - np.outer(p, p), np.outer(x, x)) / len(batch)
         gradient += advantage * np.kron(np.eye(3)[action] - p, x)
