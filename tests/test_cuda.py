@@ -1,5 +1,8 @@
 """Training on a GPU. These tests are skipped where there is none."""
 
+import subprocess
+import sys
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -40,6 +43,26 @@ def test_training_saving_and_loading_between_devices(algorithm, policy, space, a
     )
     on_cpu.learn(1).save("model")
     assert algorithm.load("model", env, device="cuda").learn(1).policy.device.type == "cuda"
+
+
+@pytest.mark.parametrize("policy", ["PointerPolicy", "MlpPolicy", "MlpLstmPolicy"])
+@pytest.mark.parametrize("groups", [{"baseline": "leave_one_out", "group_size": 4}, {"baseline": "greedy"}])
+def test_masks_and_groups(algorithm, policy, groups):
+    def tour():
+        env = gym.make("Tour-v0", n_cities=5)
+        return env if policy == "PointerPolicy" else gym.wrappers.FlattenObservation(env)
+
+    model = algorithm(policy, vec(tour, 8), gamma=1, use_masking=True, device="cuda", seed=0, **groups)
+    before = weights(model)
+    batch = model.learn(500).rollout_buffer
+    assert not np.array_equal(weights(model), before)
+    assert batch.action_masks[np.arange(len(batch)), batch.actions.ravel()].all() and not batch.action_masks.all()
+
+
+def test_the_first_model_of_a_process_gives_no_warning():
+    code = "import sb3_reinforce as r; r.NaturalReinforce('MlpPolicy', 'CartPole-v1', device='cuda').learn(100)"
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert "Warning" not in run.stderr
 
 
 def test_workers_play_on_their_cpus_for_a_model_on_the_gpu():

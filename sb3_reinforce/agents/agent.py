@@ -227,7 +227,8 @@ class Agent:
         parameters = [parameter for parameter in self.policy.parameters() if parameter.requires_grad]
         with th.enable_grad(), full_precision(self.device):  # cuDNN's LSTM has no gradient outside training mode
             outputs = self._first_outputs()
-            of_value, of_policy = (th.autograd.grad(x.sum(), parameters, allow_unused=True) for x in outputs)
+            with th.autograd.set_multithreading_enabled(False):  # a GPU's thread warns if it starts with a product
+                of_value, of_policy = (th.autograd.grad(x.sum(), parameters, allow_unused=True) for x in outputs)
         with th.no_grad():  # SB3 keeps its last distribution, and one with a graph cannot be copied
             self._first_outputs()
         return [p for p, v, pi in zip(parameters, of_value, of_policy, strict=True) if v is not None and pi is None]
