@@ -22,6 +22,7 @@ def scripted(*lengths):
 def test_counts_and_monitor_files_hold_exactly_what_was_trained_on(algorithm, batch, wrap):
     model = algorithm("MlpPolicy", wrap(make_vec_env(ShortOrLong, 5, monitor_dir="logs")), seed=0, **batch)
     batches = train_for(model, 1500)
+    model.env.close()
     assert model.num_timesteps == len(batches["rewards"])
     assert sorted(load_results("logs")["l"]) == sorted(batches["episode_lengths"])
     assert model.logger.name_to_value["rollout/unused_fraction"] == 0
