@@ -46,12 +46,16 @@ def test_every_space(algorithm, observation, action):
     space = OBSERVATIONS[observation]
     three = vec(lambda: Spaces(space, ACTIONS[action]), 3)
     kwargs = {} if algorithm is Reinforce else {"n_value_steps": 1}
-    model = algorithm(policy_for(space), Spaces(space, ACTIONS[action]), n_steps=8, policy_kwargs=SMALL, **kwargs)
+    env = Spaces(space, ACTIONS[action])
+    model = algorithm(policy_for(space), env, n_steps=8, policy_kwargs=SMALL, seed=0, **kwargs)
     before = weights(model)
-    model.learn(8).save("model")
+    assert not np.array_equal(weights(model.learn(8)), before)
+    noise = np.random.default_rng(0).normal(0, 0.02, len(before))  # Adam's first step can leave two actions tied
+    model.policy.load_from_vector(weights(model) + noise)
+    model.save("model")
     loaded = algorithm.load("model", three)
-    assert not np.array_equal(weights(model), before)
-    for obs in space.sample(), three.reset():
+    three.seed(0)
+    for obs in env.reset(seed=5)[0], three.reset():
         ours, sb3s = loaded.predict(obs, deterministic=True)[0], model.policy.predict(obs, deterministic=True)[0]
         assert (ours.shape, ours.dtype) == (sb3s.shape, sb3s.dtype) and ours == pytest.approx(sb3s, abs=1e-5)
     assert len(loaded.learn(8).rollout_buffer) == 24
