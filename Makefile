@@ -10,7 +10,7 @@ demo: $(VENV)/.installed
 	$(BIN)/sb3-reinforce compare GridWorld-v0 --seeds 10 --steps 10000
 
 test: lint
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
