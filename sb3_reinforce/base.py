@@ -3,7 +3,7 @@
 import inspect
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, ClassVar, Literal, TypeVar
@@ -28,7 +28,7 @@ from sb3_reinforce.agents import Agent, make_agent
 from sb3_reinforce.agents.pointer import PointerPolicy, spaces_for_other_items
 from sb3_reinforce.baselines import Baseline
 from sb3_reinforce.callbacks import EpisodeProgressBar
-from sb3_reinforce.compat import arguments, storage
+from sb3_reinforce.compat import arguments, foreign_code, storage
 from sb3_reinforce.compat.callbacks import CallbackLocals, following_edits, hears_steps, refuse_shared_env
 from sb3_reinforce.compat.predicting import agent_and_masks
 from sb3_reinforce.compat.threads import few_threads
@@ -87,6 +87,7 @@ class BaseReinforce(OnPolicyAlgorithm):
     _first_entropy = _entropy = 0.0
     _default_ent_coef: float | None = None  # worked out once for each batch
     _normalizes: bool | None = None  # what `normalize_observations` came to
+    _missing_code: Sequence[str] = ()  # the arguments that `load` had to leave out
 
     def __init__(
         self,
@@ -435,6 +436,7 @@ class BaseReinforce(OnPolicyAlgorithm):
         progress_bar: bool = False,
     ) -> tuple[int, BaseCallback]:
         assert self.env is not None
+        foreign_code.refuse_to_learn_without(self._missing_code)
         source, resets = self._source_for(self.env), reset_num_timesteps or self._last_obs is None
         source.positions_known &= not source.watch.changed_at_all()
         self._look_for_masks()
@@ -502,19 +504,20 @@ class BaseReinforce(OnPolicyAlgorithm):
         """As in SB3. Keyword arguments override the saved ones, and are checked as the constructor checks them."""
         header = storage.read_header(path, cls.ALGORITHM)
         arguments.refuse_unknown(cls.__name__, kwargs, [*cls.argument_names(), "num_timesteps"])
-        given = {name: x for name, x in (custom_objects or {}).items() if name in cls.argument_names()} | kwargs
+        custom_objects = custom_objects or {}
+        given = {name: x for name, x in custom_objects.items() if name in cls.argument_names()} | kwargs
         given = {cls.SYNONYMS[name]: given[name] for name in cls.SYNONYMS.keys() & given.keys()} | given
         attributes = storage.attributes_to_load(header, given)
+        stand_ins = foreign_code.stand_ins(header)
+        attributes["_missing_code"] = foreign_code.missing(header, stand_ins, custom_objects | given, cls.SYNONYMS)
+        custom_objects = {name: given.get(name, x) for name, x in stand_ins.items()} | custom_objects
         if env is not None and header.get("_item_sizes"):  # a pointer policy serves any number of items
             env = cls._wrap_env(env)
-            custom_objects = spaces_for_other_items(header["_item_sizes"], env) | (custom_objects or {})
+            custom_objects = spaces_for_other_items(header["_item_sizes"], env) | custom_objects
         with storage.reading_numpy_numbers():
             model = super().load(path, env, device, custom_objects, print_system_info, force_reset, **attributes)  # type: ignore[arg-type]
-        if (
-            "baseline" not in given
-            and isinstance(header["baseline"], dict)
-            and not isinstance(model.baseline, Baseline)
-        ):
+        holds_baseline = isinstance(header["baseline"], dict) and "baseline" not in given | stand_ins
+        if holds_baseline and not isinstance(model.baseline, Baseline):
             raise ValueError(f"The baseline in {path} could not be restored. Import its class, or pass baseline=...")
         policy_setup.draw_sde_noise(model.policy)
         return model

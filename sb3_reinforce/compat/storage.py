@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import uuid
 import zipfile
@@ -49,7 +50,7 @@ def writing_model(path: Any) -> Iterator[Any]:
 
 
 def read_header(path: Any, algorithm: str) -> dict[str, Any]:
-    """A saved model's attributes, still serialised, once it is known to be whole and of this algorithm."""
+    """A saved model's attributes, still serialised, and its Python, once it proves whole and of this algorithm."""
     is_name = isinstance(path, str | Path)
     if is_name and Path(path).is_dir():  # SB3 would not try "name.zip" beside a folder called "name"
         raise IsADirectoryError(f"{path} is a folder. Give the model's file, with its .zip")
@@ -59,6 +60,7 @@ def read_header(path: Any, algorithm: str) -> dict[str, Any]:
             if archive.testzip() is not None:
                 raise zipfile.BadZipFile
             header = json.loads(archive.read("data"))
+            system = archive.read("system_info.txt").decode()
     except (zipfile.BadZipFile, KeyError, OSError) as error:
         raise ValueError(f"{path} is not a whole saved model: the zip file is truncated, damaged or foreign") from error
     finally:
@@ -73,7 +75,7 @@ def read_header(path: Any, algorithm: str) -> dict[str, Any]:
             f"{path} has format version {header['format_version']}, and this sb3-reinforce reads up to "
             f"{FORMAT_VERSION}. Upgrade it."
         )
-    return header
+    return header | {"python": re.findall(r"- Python: (\d+\.\d+)", system)[0]}
 
 
 def attributes_to_load(header: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
