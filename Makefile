@@ -1,8 +1,8 @@
-PYTHON ?= python3
+PYTHON ?= $(or $(shell command -v python$$(cat .python-version)),python3)
 VENV ?= .venv
 BIN = $(VENV)/bin
-# The version that the tests are run with. The package accepts any from 2.6.
-TORCH ?= torch==2.13.0
+# The version that the tests are run with. The package accepts any from 2.9, and Python 3.15 gets the latest.
+TORCH ?= torch==2.13.0; python_version < '3.15'
 
 .PHONY: demo test lint format benchmark benchmark-tour
 

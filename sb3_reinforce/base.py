@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch as th
@@ -39,8 +39,7 @@ from sb3_reinforce.rollout.planner import Planner, Progress, Request, check_n_ep
 from sb3_reinforce.rollout.source import Source
 from sb3_reinforce.rollout.stepping import SteppingSource
 
-Model = TypeVar("Model", bound="BaseReinforce")
-Env = GymEnv | VectorEnv | str | None
+type Env = GymEnv | VectorEnv | str | None
 ACTING = 2**31  # the spawn key of the generator that samples actions, which sets it apart from the env's
 REBUILT = ("_agent", "_source", "_planner")  # these are tied to one policy or env, so a copy makes its own
 
@@ -165,7 +164,7 @@ class BaseReinforce(OnPolicyAlgorithm):
             self._setup_model()
 
     def learn(  # type: ignore[override]
-        self: Model,
+        self,
         total_timesteps: int | None = None,
         callback: MaybeCallback = None,
         log_interval: int | Literal["auto"] | None = "auto",
@@ -174,7 +173,7 @@ class BaseReinforce(OnPolicyAlgorithm):
         progress_bar: bool = False,
         total_episodes: int | None = None,
         use_masking: bool | None = None,
-    ) -> Model:
+    ) -> Self:
         """
         Train for a budget of steps or of episodes, by default 100,000 steps. Schedules follow that budget.
 
@@ -492,7 +491,7 @@ class BaseReinforce(OnPolicyAlgorithm):
 
     @classmethod
     def load(  # type: ignore[override]
-        cls: type[Model],
+        cls,
         path: Any,
         env: Env = None,
         device: th.device | str = "auto",
@@ -500,7 +499,7 @@ class BaseReinforce(OnPolicyAlgorithm):
         print_system_info: bool = False,
         force_reset: bool = True,
         **kwargs: Any,
-    ) -> Model:
+    ) -> Self:
         """As in SB3. Keyword arguments override the saved ones, and are checked as the constructor checks them."""
         header = storage.read_header(path, cls.ALGORITHM)
         arguments.refuse_unknown(cls.__name__, kwargs, [*cls.argument_names(), "num_timesteps"])

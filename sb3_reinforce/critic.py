@@ -25,7 +25,7 @@ class Critic:
     stay in reward units, so a change of scale moves no prediction.
     """
 
-    def __init__(self, model: "ReinforceWithBaseline") -> None:
+    def __init__(self, model: ReinforceWithBaseline) -> None:
         self.model, self.scale = model, 0.0
         self._find_parameters()
         if isinstance(model.policy.value_net, th.nn.Linear):

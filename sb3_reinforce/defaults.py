@@ -166,7 +166,7 @@ def curvature_decay(budget: int) -> float:
     return 1 - 0.4 / _length_of_run(budget)
 
 
-Network = Literal["mlp", "pointer", "other"]
+type Network = Literal["mlp", "pointer", "other"]
 
 
 class NaturalStep(NamedTuple):

@@ -9,7 +9,7 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from sb3_reinforce.observations import MASK_KEY, holds_mask, takes_masks
 from sb3_reinforce.rollout.probes import batched_masks, has_attribute
 
-Origin = Literal["observation", "method", "info"]
+type Origin = Literal["observation", "method", "info"]
 
 
 class BadMask(ValueError):

@@ -1,19 +1,17 @@
 """Treating an array of observations and a dict of such arrays alike."""
 
 from collections.abc import Callable, Mapping
-from typing import TypeVar
 
 import numpy as np
 from gymnasium import spaces
 
-T = TypeVar("T")
-Observations = np.ndarray | dict[str, np.ndarray]  # each array has one row per observation
-Rows = slice | np.ndarray
+type Observations = np.ndarray | dict[str, np.ndarray]  # each array has one row per observation
+type Rows = slice | np.ndarray
 MASK_KEY = "action_mask"
 WHOLE = ""  # the key of an observation that is no dict
 
 
-def by_key(observations: T | Mapping[str, T]) -> dict[str, T]:
+def by_key[T](observations: T | Mapping[str, T]) -> dict[str, T]:
     """The arrays, or the spaces, under their keys."""
     return dict(observations) if isinstance(observations, dict | spaces.Dict) else {WHOLE: observations}  # type: ignore
 

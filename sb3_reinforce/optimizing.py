@@ -6,7 +6,7 @@ from typing import Any
 import torch as th
 from torch import nn
 
-Units = dict[nn.Parameter, th.Tensor]  # what a change of 1 in some parameters should mean
+type Units = dict[nn.Parameter, th.Tensor]  # what a change of 1 in some parameters should mean
 
 
 def parameter_units(policy: Any, action_unit: list[float] | None, log_std_unit: float = 1.0) -> Units:

@@ -1,7 +1,7 @@
 """Building a policy whose start does not depend on the env's units."""
 
 import math
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import torch as th
 from gymnasium import spaces
@@ -23,10 +23,9 @@ if TYPE_CHECKING:
     from sb3_reinforce.base import BaseReinforce
 
 PLAIN_POLICIES = ActorCriticPolicy, MultiInputActorCriticPolicy, MlpLstmPolicy, MultiInputLstmPolicy
-T = TypeVar("T")
 
 
-def make_policy(model: "BaseReinforce", with_normalizer: bool) -> ActorCriticPolicy:
+def make_policy(model: BaseReinforce, with_normalizer: bool) -> ActorCriticPolicy:
     space, kwargs = model.observation_space, copy_dicts(model.policy_kwargs)
     combines = (
         model.policy_class in (MultiInputActorCriticPolicy, MultiInputLstmPolicy)
@@ -52,7 +51,7 @@ def make_policy(model: "BaseReinforce", with_normalizer: bool) -> ActorCriticPol
     return policy
 
 
-def wants_normalizer(model: "BaseReinforce") -> bool:
+def wants_normalizer(model: BaseReinforce) -> bool:
     """By default only SB3's own policies get one, with the start that we choose. Others may need the raw numbers."""
     kwargs = model.policy_kwargs
     possible = bool(measured_keys(model.observation_space)) and "features_extractor_class" not in kwargs
@@ -69,7 +68,7 @@ def wants_normalizer(model: "BaseReinforce") -> bool:
     return possible and is_plain and not _under_vec_normalize(model)
 
 
-def _brings_own_extractor(model: "BaseReinforce") -> bool:
+def _brings_own_extractor(model: BaseReinforce) -> bool:
     """A policy class may choose one in its constructor, so only a policy of that class can tell."""
     if model.policy_class in PLAIN_POLICIES or is_pointer(model.policy_class):
         return False
@@ -90,7 +89,7 @@ def network_kind(policy: ActorCriticPolicy) -> defaults.Network:
     return "other" if is_recurrent(type(policy)) or has_convolutions(policy) else "mlp"
 
 
-def without_own_masks(policy: T) -> T | str:
+def without_own_masks[T](policy: T) -> T | str:
     """sb3-contrib's maskable policies are SB3's with masks added, and here the agent adds those."""
     names = {"MaskableActorCriticPolicy": "Mlp", "MaskableActorCriticCnnPolicy": "Cnn"}
     names["MaskableMultiInputActorCriticPolicy"] = "MultiInput"
@@ -98,7 +97,7 @@ def without_own_masks(policy: T) -> T | str:
     return f"{names[policy.__name__]}Policy" if is_contribs and isinstance(policy, type) else policy
 
 
-def _under_vec_normalize(model: "BaseReinforce") -> bool:
+def _under_vec_normalize(model: BaseReinforce) -> bool:
     return getattr(model.get_vec_normalize_env(), "norm_obs", False)
 
 
@@ -138,7 +137,7 @@ def start_lstms(policy: nn.Module) -> None:
                 biases[1].zero_()
 
 
-def first_layer(model: "BaseReinforce", policy: ActorCriticPolicy) -> defaults.FirstLayer | None:
+def first_layer(model: BaseReinforce, policy: ActorCriticPolicy) -> defaults.FirstLayer | None:
     """The start that we give a first layer, where its inputs are numbers of a known size."""
     is_flat = all(type(module) in FLAT_EXTRACTORS for module in policy.features_extractor.modules())
     has_images = any(map(is_image_space, by_key(policy.observation_space).values()))

@@ -11,9 +11,6 @@ import pytest
 from sb3_reinforce import NaturalReinforce, Reinforce, ReinforceWithBaseline
 from toys import InStep
 
-if "Taxi-v4" not in gym.registry:  # older Gymnasium has it as v3
-    gym.register("Taxi-v4", gym.spec("Taxi-v3").entry_point, max_episode_steps=200)
-
 
 @pytest.fixture(params=[Reinforce, ReinforceWithBaseline, NaturalReinforce], ids=lambda cls: cls.__name__)
 def algorithm(request):

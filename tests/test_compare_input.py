@@ -109,6 +109,8 @@ def test_numbers_that_could_mean_something_else(arguments, message, capsys):
     ],
 )
 def test_bad_input_fails_in_one_line_before_any_training(arguments, message, capsys, tmp_path):
+    if "ale_py" in arguments:
+        pytest.importorskip("ale_py")
     assert main(["compare", *arguments.split()]) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line and not list(tmp_path.iterdir())

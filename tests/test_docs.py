@@ -64,6 +64,8 @@ def test_notebook():
 def test_python_blocks(page):
     """A page's blocks run in order. A comment that starts `# prints:` gives what they must print."""
     printed, code = [], "\n".join(blocks(page, "python"))
+    if "onnxruntime" in code:
+        pytest.importorskip("onnxruntime")
     exec(compile(code, str(page), "exec"), {"print": lambda *words: printed.append(" ".join(map(str, words)))})
     assert printed and set(re.findall(r"# prints: (.*)", code)) <= set(printed)
 
@@ -79,8 +81,6 @@ COMMANDS = [
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_compare_commands_on_a_small_budget(command):
-    if "rl_zoo3" in command:
-        pytest.importorskip("rl_zoo3")
     arguments = shlex.split(command, comments=True)[1:]
     assert main([*arguments, "--seeds", "1", "--steps", "200", "--workers", "1", "--out", "out"]) == 0
     assert Path("out/report.md").exists()

@@ -6,11 +6,9 @@ from itertools import product
 import gymnasium as gym
 import numpy as np
 import pytest
-import sb3_contrib
 import torch as th
 from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
-from packaging.version import Version
 from sb3_contrib.common.maskable.evaluation import evaluate_policy as evaluate_with_masks
 from sb3_contrib.common.recurrent.type_aliases import RNNStates
 from stable_baselines3.common.callbacks import EvalCallback
@@ -85,8 +83,6 @@ def test_every_space(algorithm, policy, space, action):
     ours, theirs, observations = algorithm.load("model"), model.policy, env.reset()
     assert not np.array_equal(weights(model), before)
     assert ours.predict(observations)[0].shape == (2, *ACTIONS[action].shape)
-    if action == "matrix" and Version(sb3_contrib.__version__) < Version("2.9"):
-        pytest.skip("sb3-contrib's own predict cannot clip a matrix before 2.9")
     states = None, None
     for starts in [True, True], [False, False], [False, True]:
         results = [

@@ -2,7 +2,6 @@
 
 import sys
 from importlib.resources import files
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -11,8 +10,6 @@ import yaml
 from sb3_reinforce import NaturalReinforce, ReinforceWithBaseline
 from sb3_reinforce.experiments.cli import main
 from sb3_reinforce.experiments.models import preset_file
-
-pytestmark = pytest.mark.skipif(not find_spec("rl_zoo3"), reason="RL Zoo needs a newer SB3 than we do")
 
 
 def zoo(arguments):
@@ -62,6 +59,7 @@ def test_without_zoo(monkeypatch, capsys):
 
 
 def test_atari():
+    pytest.importorskip("ale_py")
     zoo("train --algo baseline --env BreakoutNoFrameskip-v4 -n 100 --eval-freq -1 --seed 0 -params n_envs:2")
     model = ReinforceWithBaseline.load("logs/baseline/BreakoutNoFrameskip-v4_1/BreakoutNoFrameskip-v4.zip")
     assert model.observation_space.shape == (4, 84, 84) and model._n_updates

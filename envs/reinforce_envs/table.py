@@ -47,7 +47,7 @@ class Table:
     masks: np.ndarray | None = None
 
     @classmethod
-    def of(cls, env: "gym.Env | Table") -> "Table":
+    def of(cls, env: gym.Env | Table) -> Table:
         """Read an env that has ``P`` and ``initial_state_distrib``, through its time limit and observation wrappers."""
         from scipy import sparse
 

@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-Outcome = tuple[float, int, float, bool]  # probability, next state, reward, terminated
+type Outcome = tuple[float, int, float, bool]  # probability, next state, reward, terminated
 
 
 class TabularEnv(gym.Env):

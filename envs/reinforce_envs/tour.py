@@ -11,7 +11,7 @@ from gymnasium.vector.utils import batch_space
 from reinforce_envs.drawing import draw_tour
 
 MOST_CITIES = 10_000
-Observation = dict[str, np.ndarray]
+type Observation = dict[str, np.ndarray]
 
 
 class Tours:

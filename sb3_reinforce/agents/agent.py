@@ -22,7 +22,7 @@ from sb3_reinforce.rollout.buffer import EpisodeBuffer
 PART_ROWS, PART_NUMBERS = 4096, 2**21
 GPU_PARTS = 16  # a GPU idles unless it gets this many at once
 
-State = tuple[np.ndarray, ...] | None  # a policy's memory, as SB3's `predict` passes it
+type State = tuple[np.ndarray, ...] | None  # a policy's memory, as SB3's `predict` passes it
 
 
 class NotANumber(ValueError):

@@ -19,7 +19,7 @@ class Distribution:
     def entropy(self) -> th.Tensor:
         return -self.log_prob
 
-    def kl(self, other: "Distribution") -> th.Tensor:
+    def kl(self, other: Distribution) -> th.Tensor:
         """KL(self ‖ other)"""
         log_ratio = other.log_prob - self.log_prob
         return log_ratio.expm1() - log_ratio
@@ -43,7 +43,7 @@ class Categorical(Distribution):
     def entropy(self) -> th.Tensor:
         return -(self.log_p.exp() * self.log_p).sum((0, 1))
 
-    def kl(self, other: "Categorical") -> th.Tensor:  # type: ignore[override]
+    def kl(self, other: Categorical) -> th.Tensor:  # type: ignore[override]
         return (self.log_p.exp() * (self.log_p - other.log_p)).sum((0, 1))
 
 
@@ -68,7 +68,7 @@ class Gaussian(Distribution):
     def entropy(self) -> th.Tensor:
         return (self.log_std + math.log(2 * math.pi * math.e) / 2).sum().expand(len(self.mean))
 
-    def kl(self, other: "Gaussian") -> th.Tensor:  # type: ignore[override]
+    def kl(self, other: Gaussian) -> th.Tensor:  # type: ignore[override]
         log_ratio, distance = 2 * (self.log_std - other.log_std), (self.mean - other.mean) / other.log_std.exp()
         return (distance.square() + (log_ratio.expm1() - log_ratio)).sum(1) / 2
 
@@ -84,7 +84,7 @@ class Reported(Distribution):
     def entropy(self) -> th.Tensor:
         return super().entropy() if self._entropy is None else self._entropy.flatten()
 
-    def kl(self, other: "Reported") -> th.Tensor:  # type: ignore[override]
+    def kl(self, other: Reported) -> th.Tensor:  # type: ignore[override]
         try:
             terms = [_kl(p, q).reshape(len(self.log_prob), -1) for p, q in zip(self.parts, other.parts, strict=True)]
         except NotImplementedError:

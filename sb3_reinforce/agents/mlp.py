@@ -21,7 +21,7 @@ from sb3_reinforce.agents.torch_agent import is_untouched
 from sb3_reinforce.observations import Observations, n_rows
 from sb3_reinforce.rollout.normalizer import Normalizer, NormalizingDictExtractor, NormalizingExtractor
 
-ArrayFunction = Callable[[Any], np.ndarray]
+type ArrayFunction = Callable[[Any], np.ndarray]
 MANY_ROWS = 512  # from here on, it pays to look for observations that repeat
 FEW_STATES = 256  # whose one-hot vectors are worth keeping in a table
 FLOAT32 = np.dtype(np.float32)

@@ -21,7 +21,7 @@ from sb3_reinforce.rollout.buffer import EpisodeBuffer
 from sb3_reinforce.rollout.normalizer import Normalizer
 
 KEYS = ("items", MASK_KEY, "context")
-Items = tuple[th.Tensor, th.Tensor]  # features as (batch, n, width), and which items are allowed as (batch, n)
+type Items = tuple[th.Tensor, th.Tensor]  # features as (batch, n, width), and which items are allowed as (batch, n)
 
 
 def item_sizes(observation_space: spaces.Space, action_space: spaces.Space) -> tuple[int, int]:

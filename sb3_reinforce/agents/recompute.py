@@ -12,7 +12,7 @@ import numpy as np
 import torch as th
 from torch import nn
 
-Network = Callable[[np.ndarray], th.Tensor]  # from some rows to its outputs there
+type Network = Callable[[np.ndarray], th.Tensor]  # from some rows to its outputs there
 
 
 def recomputed(network: Network, chunks: list[np.ndarray], module: nn.Module) -> th.Tensor:

@@ -15,7 +15,7 @@ from sb3_reinforce.observations import by_key
 from sb3_reinforce.rollout import EpisodeBuffer
 
 BASELINES = {"mean": RunningMean, "leave_one_out": LeaveOneOut, "greedy": Greedy}
-Rule = tuple[str, Callable[[Any], bool]]
+type Rule = tuple[str, Callable[[Any], bool]]
 
 
 def _number(x: Any) -> bool:

@@ -32,7 +32,7 @@ def _tensors(agent: Agent, observations: Observations, step: dict[str, Any]) -> 
 
 
 def _completing(method: Callable) -> Callable:
-    def completed(self: "CallbackLocals", *args: Any) -> Any:
+    def completed(self: CallbackLocals, *args: Any) -> Any:
         if self.pending is not None and (not args or args[0] in TENSORS):
             pending, self.pending = self.pending, None
             self.update(_tensors(*pending))

@@ -23,7 +23,7 @@ from sb3_reinforce.experiments.records import Job, Record
 from sb3_reinforce.experiments.run import attempt, failure
 
 MAX_SEEDS = 10_000
-ScoreRanges = Mapping[str, Sequence[float]]
+type ScoreRanges = Mapping[str, Sequence[float]]
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,7 +48,7 @@ class Comparison:
         return f"{self.summary}\n\n{kept}{where}\n{_tensorboard_command(self.folder)}"
 
     @classmethod
-    def load(cls, folder: str | Path, score_range: ScoreRanges | None = None) -> "Comparison":
+    def load(cls, folder: str | Path, score_range: ScoreRanges | None = None) -> Comparison:
         """Rewrite a folder's report from the runs that it holds. It trains nothing, and needs none of their code."""
         found = Folder(Path(folder).expanduser())
         if not found.manifest:

@@ -5,7 +5,7 @@ from sb3_reinforce.experiments.manifest import AlgorithmEntry, EnvEntry, Manifes
 from sb3_reinforce.experiments.records import Job
 from sb3_reinforce.experiments.sources import Code, changes
 
-Entry = EnvEntry | AlgorithmEntry
+type Entry = EnvEntry | AlgorithmEntry
 
 
 def conflict(saved: Manifest, wanted: Manifest) -> str | None:

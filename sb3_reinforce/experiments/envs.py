@@ -15,7 +15,7 @@ from sb3_reinforce.experiments.masking import MaskKeeper, offers_masks
 from sb3_reinforce.experiments.names import Settings, import_for, unknown
 from sb3_reinforce.extras import missing_extra
 
-Wrapper = tuple[Callable[..., gym.Env], Settings]  # what to call on an env, and its other arguments
+type Wrapper = tuple[Callable[..., gym.Env], Settings]  # what to call on an env, and its other arguments
 
 
 def find_spec(env_id: str) -> EnvSpec:

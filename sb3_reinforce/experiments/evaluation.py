@@ -25,7 +25,7 @@ ENVS_AT_ONCE = 10  # a divisor of both
 STATES_AT_ONCE = 4096
 DIGITS = 10  # of an exact return, so that rounding does not break a tie between equally good policies
 
-Act = Callable[[Observations, State, np.ndarray], tuple[np.ndarray, State]]  # the third is episode_start
+type Act = Callable[[Observations, State, np.ndarray], tuple[np.ndarray, State]]  # the third is episode_start
 
 
 def episode_seeds(seed: int) -> tuple[list[int], list[int]]:

@@ -20,9 +20,9 @@ from sb3_reinforce.experiments.names import Settings, find_object, parse_algorit
 from sb3_reinforce.experiments.probe import Facts, probe
 from sb3_reinforce.experiments.sources import Code, Root, code_of, may_be_stale
 
-Contender = Algorithm | tuple[Algorithm, Settings]
-Algorithms = Contender | Iterable[Contender] | Mapping[str, Contender]
-GivenWrapper = str | Callable[..., gym.Env] | Wrapper
+type Contender = Algorithm | tuple[Algorithm, Settings]
+type Algorithms = Contender | Iterable[Contender] | Mapping[str, Contender]
+type GivenWrapper = str | Callable[..., gym.Env] | Wrapper
 
 
 @dataclass(frozen=True)

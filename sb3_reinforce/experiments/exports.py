@@ -13,7 +13,7 @@ from sb3_reinforce.experiments.records import COLUMNS, Record
 from sb3_reinforce.experiments.results import Results
 from sb3_reinforce.experiments.tables import Rows
 
-Row = Sequence[object]
+type Row = Sequence[object]
 
 LATEX = {
     **{sign: f"\\{sign}" for sign in "#$%&_{}"},

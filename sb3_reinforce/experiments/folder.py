@@ -157,6 +157,6 @@ def _read_record(path: Path) -> Record:
         record = json.loads(path.read_bytes(), parse_float=_shared_float, object_pairs_hook=_with_shared_keys)
         if {"algorithm", "seed"} <= record.keys() and record.keys() & {"final_return", "error"}:
             return record
-    except (ValueError, AttributeError):
+    except ValueError, AttributeError:
         pass
     raise ValueError(f"{path} is damaged. Delete it, and that run will be made again.")

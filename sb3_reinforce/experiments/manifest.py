@@ -62,7 +62,7 @@ class EnvEntry:
         return own_file or '"code":' in json.dumps(self.definition)
 
 
-Manifest = dict[str, EnvEntry]  # by the env's label
+type Manifest = dict[str, EnvEntry]  # by the env's label
 
 
 def entries(manifest: Manifest) -> Iterator[tuple[str, str, AlgorithmEntry]]:
@@ -80,7 +80,7 @@ def load(path: Path) -> Manifest:
         header = json.loads(path.read_bytes())
         if (version := header["format_version"]) <= FORMAT_VERSION:
             return _from_json(_from_version_1(header["experiment"]) if version == 1 else header["envs"])
-    except (ValueError, KeyError, TypeError, AttributeError):
+    except ValueError, KeyError, TypeError, AttributeError:
         raise ValueError(f"{path} is damaged, or is not a comparison's") from None
     raise ValueError(f"{path.parent} was written by a newer sb3-reinforce. Upgrade it.")
 

@@ -24,7 +24,7 @@ from sb3_reinforce.experiments.names import ALGORITHMS, Settings, find_object, p
 from sb3_reinforce.rollout import VectorEnvAdapter
 from sb3_reinforce.rollout.normalizer import NormalizingExtractor
 
-Algorithm = str | type[BaseAlgorithm]  # a key of ALGORITHMS, a module:Class, or the class itself
+type Algorithm = str | type[BaseAlgorithm]  # a key of ALGORITHMS, a module:Class, or the class itself
 PRESETS = files(__package__) / "presets"
 NOT_SETTINGS = {"self", "env", "seed", "tensorboard_log", "_init_setup_model"}
 

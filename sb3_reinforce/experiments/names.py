@@ -9,7 +9,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-Settings = dict[str, Any]  # keyword arguments, on their way to a constructor that checks them
+type Settings = dict[str, Any]  # keyword arguments, on their way to a constructor that checks them
 
 # name: (class, its file of presets, the settings that make this variant)
 ALGORITHMS: dict[str, tuple[str, str, Settings]] = {
@@ -99,7 +99,7 @@ def parse_settings(text: str) -> Settings:
         if not isinstance(call, ast.Call) or call.args:
             raise ValueError
         return _keywords(call)
-    except (SyntaxError, ValueError):
+    except SyntaxError, ValueError:
         raise ValueError(
             f"Cannot read the settings {text!r}. Write name=value, with commas between, and each name once."
         ) from None
@@ -112,7 +112,7 @@ def parse_env_argument(text: str) -> tuple[str, object]:
         raise ValueError(f"Cannot read the env argument {text!r}. Write name=value.")
     try:
         parsed = ast.literal_eval(value.strip())
-    except (SyntaxError, ValueError):
+    except SyntaxError, ValueError:
         if re.search(r",\s*\w+=", value):
             advice = "Put spaces between arguments, or quotes around a value that is text."
             raise ValueError(f"{text!r} may be one env argument or several. {advice}") from None

@@ -94,7 +94,7 @@ def _has_limit(env: gym.Env) -> bool:
     return bool(atari_limit) or any(isinstance(layer, wrappers.TimeLimit) for layer in layers(env))
 
 
-def _random_play(env: gym.Env, n_steps: int) -> Generator[Step, None, None]:
+def _random_play(env: gym.Env, n_steps: int) -> Generator[Step]:
     """Seeded steps, up to any error. An env may forbid some actions, and if it is broken its runs will say how."""
     actions, length = deepcopy(env.action_space), 0
     actions.seed(PROBE_SEED)
@@ -137,7 +137,7 @@ def _trusted_table(env: gym.Env, sample: list[Step]) -> Table | None:
         return None  # a subclass that changes the rules inherits a table of the old ones
     try:
         table = Table.of(env)
-    except (ValueError, LookupError, TypeError):  # no table, or an attribute P that is something else
+    except ValueError, LookupError, TypeError:  # no table, or an attribute P that is something else
         return None
     space = env.observation_space
     if isinstance(space, spaces.Dict) or table.observations.shape[1:] != space.shape:

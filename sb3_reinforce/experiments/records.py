@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from sb3_reinforce.experiments.sources import LIBRARIES
 
 # A run as JSON: the COLUMNS that apply to it, and either its curves and versions or its traceback.
-Record = dict[str, Any]
-Runs = dict[str, list[Record]]  # the finished runs on one env, by algorithm
+type Record = dict[str, Any]
+type Runs = dict[str, list[Record]]  # the finished runs on one env, by algorithm
 
 EVALUATIONS, TRAINING_POINTS = 20, 100  # the even parts into which the two curves cut the budget
 COLUMNS = (
@@ -26,7 +26,7 @@ class Job(NamedTuple):
     seed: int
 
     @classmethod
-    def of(cls, record: Record) -> "Job":
+    def of(cls, record: Record) -> Job:
         return cls(record["env"], record["algorithm"], record["seed"])
 
 

@@ -39,7 +39,7 @@ class Duel(NamedTuple):
     p: float
 
 
-Duels = dict[tuple[str, str], Duel]  # each pair in both orders
+type Duels = dict[tuple[str, str], Duel]  # each pair in both orders
 
 
 @dataclass
@@ -99,7 +99,7 @@ def duels(strata: Mapping[str, Sequence[np.ndarray]]) -> Duels:
     p_values = [p_value(strata[first], strata[second]) for first, second in pairs]
     found = {}
     for (first, second), raw_p, p in zip(pairs, p_values, holm(p_values).tolist(), strict=True):
-        chance = float(np.mean(list(map(probability_of_improvement, strata[first], strata[second]))))
+        chance = float(np.mean(list(map(probability_of_improvement, strata[first], strata[second], strict=True))))
         found[first, second], found[second, first] = Duel(chance, raw_p, p), Duel(1 - chance, raw_p, p)
     return found
 

@@ -17,8 +17,8 @@ from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
-Root = tuple[str, str | None]  # a module, and the name in it that is used, or None for all of it
-Code = dict[str, str]  # a version for each library, and a digest for each file
+type Root = tuple[str, str | None]  # a module, and the name in it that is used, or None for all of it
+type Code = dict[str, str]  # a version for each library, and a digest for each file
 
 LIBRARIES = ("sb3-reinforce", "stable-baselines3", "gymnasium", "torch", "numpy")  # these count for every run
 OUR_PACKAGES = ("sb3_reinforce", "reinforce_envs")
@@ -108,9 +108,7 @@ def _libraries_behind(package: str) -> list[str]:
     places = [] if spec is None else spec.submodule_search_locations or [str(spec.origin)]
     if package in OUR_PACKAGES or not any(re.search(r"(site|dist)-packages", str(place)) for place in places):
         return []
-    # Python 3.10 misses the libraries that list no packages, such as SciPy. Most are named after theirs.
-    names = _distributions().get(package) or [found.name for found in metadata.distributions(name=package)]
-    return [re.sub(r"[._]", "-", name) for name in names if _is_released(name)]
+    return [re.sub(r"[._]", "-", name) for name in _distributions().get(package, ()) if _is_released(name)]
 
 
 def _is_released(library: str) -> bool:

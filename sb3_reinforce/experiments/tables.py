@@ -6,7 +6,7 @@ from sb3_reinforce.experiments.across import Across
 from sb3_reinforce.experiments.results import Duels, Results
 from sb3_reinforce.experiments.statistics import ALPHA, Estimate
 
-Rows = list[list[str]]
+type Rows = list[list[str]]
 
 
 def number(value: float | np.ndarray) -> str:
@@ -37,7 +37,7 @@ def scores_table(results: Results) -> Rows:
             [
                 label,
                 str(len(runs)),
-                *map(_score, results.estimates[label], scores),
+                *map(_score, results.estimates[label], scores, strict=True),
                 "-" if results.entry.threshold is None else f"{len(solved)}/{len(runs)}",
                 *[number(np.median(cost)) if solved else "-" for cost in costs],
             ]

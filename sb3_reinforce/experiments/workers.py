@@ -3,20 +3,17 @@
 import queue
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from typing import Generic, TypeVar
 
 import cloudpickle
 import loky
 
 from sb3_reinforce.workers.pool import connect, new_process
 
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 # Each job with what it returned or raised, as they finish. Closing the generator stops the rest.
-Finished = Generator[tuple[Job, Result | Exception], None, None]
+type Finished[Job, Result] = Generator[tuple[Job, Result | Exception]]
 
 
-class _Sealed(Generic[Job, Result]):
+class _Sealed[Job, Result]:
     """
     A function as bytes, which only the worker opens, and afresh for each job.
 
@@ -31,7 +28,7 @@ class _Sealed(Generic[Job, Result]):
         return cloudpickle.loads(self.pickled)(job)
 
 
-def on_local_cores(
+def on_local_cores[Job, Result](
     function: Callable[[Job], Result], jobs: Sequence[Job], n_workers: int | None
 ) -> Finished[Job, Result]:
     n_workers, sealed = min(n_workers or loky.cpu_count(), len(jobs)), _Sealed(function)
@@ -65,7 +62,9 @@ def on_local_cores(
             pool.shutdown(kill_workers=True)
 
 
-def on_cluster(function: Callable[[Job], Result], jobs: Sequence[Job], address: str) -> Finished[Job, Result]:
+def on_cluster[Job, Result](
+    function: Callable[[Job], Result], jobs: Sequence[Job], address: str
+) -> Finished[Job, Result]:
     """Dask gives the jobs of a worker that dies to another."""
     with connect(address) as client:
         from distributed import as_completed  # which `connect` has found to be installed

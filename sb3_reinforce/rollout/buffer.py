@@ -10,7 +10,7 @@ from stable_baselines3.common.preprocessing import get_action_dim
 from sb3_reinforce.observations import zeros
 
 # While callbacks run in `on_rollout_end`, the model's `compute_advantages`.
-estimator: ContextVar[Callable[["EpisodeBuffer"], None]] = ContextVar("estimator")
+estimator: ContextVar[Callable[[EpisodeBuffer], None]] = ContextVar("estimator")
 
 
 class EpisodeBuffer:

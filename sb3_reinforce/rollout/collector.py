@@ -21,7 +21,7 @@ from sb3_reinforce.rollout.waiting import WaitingSource
 from sb3_reinforce.workers.env import EpisodeWorkers
 from sb3_reinforce.workers.source import WorkerSource
 
-Played = tuple[Tape, np.ndarray]  # the tape, and its row for each of the buffer's
+type Played = tuple[Tape, np.ndarray]  # the tape, and its row for each of the buffer's
 
 
 def source_class(env: VecEnv) -> type[Source]:

@@ -24,7 +24,7 @@ class Groups(NamedTuple):
     with_greedy: bool
 
     @classmethod
-    def draw(cls, n_groups: int, size: int, with_greedy: bool, n_envs: int, rng: np.random.Generator) -> "Groups":
+    def draw(cls, n_groups: int, size: int, with_greedy: bool, n_envs: int, rng: np.random.Generator) -> Groups:
         """Envs in lockstep take one seed and count up from it, so each ``n_envs`` of these do too."""
         firsts = rng.integers(2**31 - n_envs, size=-(-n_groups // n_envs))
         return cls((firsts[:, None] + np.arange(n_envs)).ravel()[:n_groups], size, with_greedy)

@@ -8,7 +8,7 @@ import numpy as np
 
 from sb3_reinforce.observations import MASK_KEY, WHOLE, Observations, by_key, take
 
-Info = dict[str, Any]
+type Info = dict[str, Any]
 IMMUTABLE = (int, float, str, np.generic)
 STATISTICS = ("episode", "is_success")
 

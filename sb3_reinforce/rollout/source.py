@@ -16,7 +16,7 @@ from sb3_reinforce.rollout.watch import Watch
 
 # Gets the observations that were acted on, a round's locals, whose rewards it may edit, and how many envs played.
 # Says whether to go on.
-OnStep = Callable[[Observations, dict[str, Any], int], bool]
+type OnStep = Callable[[Observations, dict[str, Any], int], bool]
 
 
 class Source(ABC):

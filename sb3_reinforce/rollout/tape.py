@@ -117,7 +117,8 @@ class Tape:
             (first_not_finite(rewards, "reward"), rows),
         ]:
             if invalid:
-                raise self.error(invalid[1], envs[places[invalid[0]]], places[invalid[0]])
+                place = int(places[invalid[0]])
+                raise self.error(invalid[1], envs[place], place)
 
         buffer.observations, buffer.final_observations = observations, finals
         buffer.actions = np.frombuffer(self._actions.getbuffer(), action_dtype).reshape(len(envs), -1).take(rows, 0)

@@ -48,11 +48,11 @@ class Watch:
         used = {}
         for env in range(len(self._readers)) if envs is None else envs:
             before, now = self._readings[env], [self._reset_infos[env], *self._readers[env]()]
-            if any(map(is_not, before, now)):
+            if any(map(is_not, before, now, strict=False)):
                 used[env] = before[0] is not now[0] and before[-1] is now[-1]
         return dict.fromkeys(range(self._n_envs), False) if used and len(self._readers) < self._n_envs else used
 
     def changed_at_all(self) -> bool:
         """Whether any attribute of any layer is new since the last call, as when someone steps an inner env."""
         before, self._state = self._state, [x for layer in self._objects for x in vars(layer).values()]
-        return len(before) != len(self._state) or any(map(is_not, before, self._state))
+        return len(before) != len(self._state) or any(map(is_not, before, self._state, strict=True))

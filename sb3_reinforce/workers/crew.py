@@ -67,7 +67,7 @@ class Crew:
                 workers = self._wait(workers, batch)
             yield _checked(batch.arrived.pop(number))
 
-    def _wait(self, workers: list[Worker], batch: "_Batch") -> list[Worker]:
+    def _wait(self, workers: list[Worker], batch: _Batch) -> list[Worker]:
         """Until some job is done, or a while has passed. Return the workers that there are then."""
         jobs = [worker.busy_with for worker in workers if worker.busy_with is not None]
         if wait(jobs, POLL_SECONDS, FIRST_COMPLETED).done:
@@ -79,7 +79,7 @@ class Crew:
                 batch.note_death(worker, None)
         return remaining
 
-    def _take_answer(self, worker: Worker, future: Future, batch: "_Batch") -> None:
+    def _take_answer(self, worker: Worker, future: Future, batch: _Batch) -> None:
         worker.busy_with = None
         if (error := future.exception()) is not None and self._pool.revive(worker, error):
             batch.note_death(worker, error)

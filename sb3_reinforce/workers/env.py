@@ -89,7 +89,7 @@ class EpisodeWorkers(DummyVecEnv):
             self.abandon()
         super().close()
 
-    def __enter__(self) -> "EpisodeWorkers":
+    def __enter__(self) -> EpisodeWorkers:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -84,7 +84,7 @@ class WorkerSource(Source):
         if plan.n_steps is None:
             seeds = _draw_seeds(rng, sum(each.n_episodes or 0 for each in plans))
             if plan.seeds is not None:
-                resets = np.concatenate([each.seeds for each in plans]).tolist()
+                resets = np.concatenate([each.seeds for each in plans if each.seeds is not None]).tolist()
                 seeds = [Seeds(reset, drawn.actions) for reset, drawn in zip(resets, seeds, strict=True)]
             self._warn_if_idle(len(seeds), crew.size)
             yield from zip(seeds, crew.play(seeds, rules, parcels), strict=True)
