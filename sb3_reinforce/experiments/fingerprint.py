@@ -21,7 +21,7 @@ from gymnasium import spaces
 
 from sb3_reinforce.experiments.sources import Root, digest, is_own
 
-type Json = None | bool | int | float | str | list[Json] | dict[str, Json]
+type Json = bool | int | float | str | list[Json] | dict[str, Json] | None
 
 LARGEST_LISTED_ARRAY = 100
 # What Python, pickling and Gymnasium write into a class, and what says nothing about its behaviour.
