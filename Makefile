@@ -3,14 +3,20 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 # The version that the tests are run with. The package accepts any from 2.9, and Python 3.15 gets the latest.
 TORCH ?= torch==2.13.0; python_version < '3.15'
+SELECT = -m "not expensive"
 
-.PHONY: demo test lint format benchmark benchmark-tour
+.PHONY: demo test test-all pytest lint format benchmark benchmark-tour
 
 demo: $(VENV)/.installed
 	$(BIN)/sb3-reinforce compare GridWorld-v0 --seeds 10 --steps 10000
 
-test: lint
-	$(BIN)/pytest -n 2 --dist worksteal
+test: lint pytest
+
+test-all: SELECT =
+test-all: test
+
+pytest: $(VENV)/.installed-dev
+	$(BIN)/pytest -n 2 --dist worksteal $(SELECT)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

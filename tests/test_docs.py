@@ -29,13 +29,22 @@ EXAMPLES = {
     "cartpole_baselines": ("--seeds 2 --episodes 5", r"learned value, 0\.01: IQM \d"),
     "short_corridor": ("--seeds 4 --episodes 110", r"with the baseline +episodes 91-110: -1[0-4]\."),
 }
+LONG = {"short_corridor", "own_baseline", "variants", "comparing"}  # examples and pages that mostly train
+
+pytest_plugins = ["lab_fixture"]
+
+
+def cases(paths):
+    return [
+        pytest.param(path, id=path.stem, marks=[pytest.mark.expensive] if path.stem in LONG else []) for path in paths
+    ]
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("script", cases(sorted(ROOT.glob("examples/*.py"))))
 def test_example(script, monkeypatch, capsys):
     arguments, expected = EXAMPLES[script.stem]
     monkeypatch.setattr(sys, "argv", [script.name, *arguments.split()])
@@ -45,22 +54,22 @@ def test_example(script, monkeypatch, capsys):
         assert Image.open("pendulum.gif").n_frames > 100
 
 
-def test_notebook():
+@pytest.mark.parametrize("afresh", [False, pytest.param(True, marks=pytest.mark.expensive)], ids=["stored", "new"])
+def test_notebook(afresh):
     """What its text claims holds for the stored outputs, and for those of a new run."""
     path = ROOT / "examples/policy_gradient.ipynb"
-    for notebook in nbformat.read(path, 4), NotebookClient(nbformat.read(path, 4)).execute():
-        outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-        printed = "".join(output.get("text", "") for output in outputs)
-        plain, *with_baselines = map(float, re.findall(r"variance ([\d.]+)", printed))
-        assert len(with_baselines) == 3 and max(with_baselines) < plain
-        verdicts = [
-            (verdict, float(ratio) < 1) for verdict, ratio in re.findall(r"\d\. .*: (\w+), with (\S+)", printed)
-        ]
-        assert verdicts == [("unbiased", False), ("unbiased", True), ("biased", True), ("biased", True)]
+    notebook = nbformat.read(path, 4)
+    if afresh:
+        NotebookClient(notebook).execute()
+    printed = "".join(output.get("text", "") for cell in notebook.cells for output in cell.get("outputs", []))
+    plain, *with_baselines = map(float, re.findall(r"variance ([\d.]+)", printed))
+    assert len(with_baselines) == 3 and max(with_baselines) < plain
+    verdicts = [(verdict, float(ratio) < 1) for verdict, ratio in re.findall(r"\d\. .*: (\w+), with (\S+)", printed)]
+    assert verdicts == [("unbiased", False), ("unbiased", True), ("biased", True), ("biased", True)]
     assert path.stat().st_size < 150_000
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda path: path.stem)
+@pytest.mark.parametrize("page", cases(page for page in PAGES if blocks(page, "python")))
 def test_python_blocks(page):
     """A page's blocks run in order. A comment that starts `# prints:` gives what they must print."""
     printed, code = [], "\n".join(blocks(page, "python"))
@@ -80,7 +89,10 @@ COMMANDS = [
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_compare_commands_on_a_small_budget(command):
+@pytest.mark.parametrize("whole", [False, pytest.param(True, marks=pytest.mark.expensive)], ids=["in_lab", "whole"])
+def test_compare_commands_on_a_small_budget(command, whole, request):
+    if not whole:
+        request.getfixturevalue("lab")
     arguments = shlex.split(command, comments=True)[1:]
     assert main([*arguments, "--seeds", "1", "--steps", "200", "--workers", "1", "--out", "out"]) == 0
     assert Path("out/report.md").exists()

@@ -30,6 +30,8 @@ from sb3_reinforce.experiments.probe import _random_play
 from test_storage import STORED
 from toys import TABULAR, Fork, Hook, InStep, Spaces, lockstep, vec, weights
 
+pytest_plugins = ["lab_fixture"]
+
 RAGGED = spaces.MultiDiscrete([2, 4, 3])
 
 
@@ -292,13 +294,12 @@ def test_compare_evaluates_with_masks():
     assert masked["sampled_return"] >= -200 > plain["sampled_return"], "only a forbidden action costs more than 1"
 
 
-def test_compare_names_a_contender_that_plays_without_masks():
+def test_compare_names_a_contender_that_plays_without_masks(lab):
     class Offering(gym.Wrapper):
         def action_masks(self):
             return [True, True, True, True]
 
-    settings = {"seeds": 1, "steps": 100, "workers": 1, "progress_bar": False, "out": "out"}
-    compare("GridWorld-v0", ["reinforce", "a2c"], wrapper=Offering, **settings)
+    lab("GridWorld-v0", ["reinforce", "a2c"], wrapper=Offering, steps=100, out="out")
     report = Path("out/report.md").read_text(encoding="utf-8")
     assert "but a2c trained and was scored without" in report and "but reinforce" not in report
 
