@@ -154,6 +154,7 @@ assert compare("Pole-v0", ["stable_baselines3:DQN"], 1, steps=150, out="dqn", cl
 """
 
 
+@pytest.mark.expensive
 def test_a_dask_cluster_with_a_scripts_own_class_and_a_worker_killed(gate, lab):
     dask, local = [sys.executable, "-m", "dask"], ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"]
     scheduler = [*dask, "scheduler", "--port", "0", "--no-dashboard", "--scheduler-file", "scheduler.json", *local]

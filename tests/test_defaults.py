@@ -66,6 +66,7 @@ def test_the_units_of_actions_and_rewards_change_nothing(algorithm, use_sde):
     assert np.abs(actions(400, 900, 1e3) - plain).mean() < 0.05 * plain.std()
 
 
+@pytest.mark.expensive
 def test_a_thermostat_is_learned_and_held(critic_algorithm):
     means = np.convolve(returns(critic_algorithm, Thermostat(), 60_000), np.ones(50) / 50, "valid")
     assert means[-1] >= 50 and (np.maximum.accumulate(means) - means).max() < 20
@@ -96,6 +97,7 @@ def test_an_endless_episode_is_played_on_in_pieces(source, n_envs):
 
 
 @pytest.mark.filterwarnings("ignore:An episode has not ended")
+@pytest.mark.expensive
 def test_a_late_reward_reaches_an_update(algorithm, source):
     model = algorithm("MlpPolicy", source(vec(partial(FirstChoice, 12_000, 1, 1, late=True))), policy_kwargs=TABULAR)
     model.policy.action_net.bias.data[1] = 10
@@ -103,12 +105,14 @@ def test_a_late_reward_reaches_an_update(algorithm, source):
     assert batches["rewards"].sum() == 2 and batches["episode_lengths"][-1] == 12_000, "once seen to end, it is whole"
 
 
+@pytest.mark.expensive
 def test_each_env_counts_equally(critic_algorithm, source):
     env = source(DummyVecEnv([partial(FirstChoice, 2, 0, 1), partial(FirstChoice, 200, 1, 10)]))
     assert probabilities(critic_algorithm("MlpPolicy", env, seed=0).learn(), [[1]])[0, 1] > 0.9
 
 
 @pytest.mark.parametrize("n_envs", [32, 256])
+@pytest.mark.expensive
 def test_many_ordinary_envs(critic_algorithm, n_envs):
     model = critic_algorithm("MlpPolicy", make_vec_env("CartPole-v1", n_envs), seed=0).learn()
     assert np.mean([episode["r"] for episode in model.ep_info_buffer]) >= 400 and model.num_timesteps < 105_000

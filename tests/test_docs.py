@@ -29,7 +29,7 @@ EXAMPLES = {
     "cartpole_baselines": ("--seeds 2 --episodes 5", r"learned value, 0\.01: IQM \d"),
     "short_corridor": ("--seeds 4 --episodes 110", r"with the baseline +episodes 91-110: -1[0-4]\."),
 }
-LONG = {"short_corridor", "own_baseline", "variants", "comparing"}  # examples and pages that mostly train
+LONG = {"short_corridor", "own_baseline", "t_maze", "gridworld_methods", "variants", "comparing"}  # they mostly train
 
 pytest_plugins = ["lab_fixture"]
 

@@ -147,6 +147,7 @@ def test_no_gradient_no_step(algorithm, kwargs):
 
 @pytest.mark.parametrize("lengths", [(6, 6), (1, 10)])
 @pytest.mark.parametrize("scale", [1e-4, 1, 1e4])
+@pytest.mark.expensive
 def test_learns_a_late_reward_at_any_scale(algorithm, lengths, scale):
     model = algorithm("MlpPolicy", FirstChoice(lengths, (scale, 2 * scale)), gamma=1, n_steps=200, seed=0)
     assert probabilities(model.learn(12_000), [0])[0, 1] > 0.9
