@@ -138,6 +138,16 @@ def test_imports_are_followed_through_packages_and_functions(project):
     assert changes(code, code | {"scipy": "0.1"}) == [f"scipy ({code['scipy']} against 0.1)"]
 
 
+@pytest.mark.parametrize("decorator", ["", "@dataclass"])
+def test_a_scripts_annotated_class_is_the_same_on_another_line(decorator):
+    def described(above="", size=1, then=""):
+        script = {"__name__": "__main__"}
+        exec(f"from dataclasses import dataclass\n{above}{decorator}\nclass Own:\n size: int = {size}\n{then}", script)
+        return Describer()(script["Own"])
+
+    assert described() == described(above="# a comment\n") == described(then="Own.__annotations__") != described(size=2)
+
+
 def decay(left, scale=1):
     return RATE * left * scale
 

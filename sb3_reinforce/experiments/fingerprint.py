@@ -26,8 +26,8 @@ type Json = bool | int | float | str | list[Json] | dict[str, Json] | None
 LARGEST_LISTED_ARRAY = 100
 # What Python, pickling and Gymnasium write into a class, and what says nothing about its behaviour.
 BOOKKEEPING = {
-    *("__annotations__", "__dict__", "__doc__", "__firstlineno__", "__module__", "__slotnames__", "__weakref__"),
-    *("_abc_impl", "metadata"),
+    *("__annotate_func__", "__annotations__", "__annotations_cache__", "__dict__", "__doc__", "__firstlineno__"),
+    *("__module__", "__slotnames__", "__weakref__", "_abc_impl", "metadata"),
 }
 
 
