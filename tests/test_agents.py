@@ -179,6 +179,7 @@ def test_a_hook_added_later_is_honoured():
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.skipif(th.__version__ < "2.10", reason="torch 2.9 cannot compile in Python 3.14")
 def test_a_compiled_policy():
     model = ReinforceWithBaseline("MlpPolicy", FirstChoice((1, 1), (0, 1)), 0.02, n_steps=8, seed=0)
     model.policy = th.compile(model.policy, backend="eager")
