@@ -1,9 +1,8 @@
 """What the three algorithms share: the constructor, and the loop that collects whole episodes and trains on them."""
 
-import inspect
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
@@ -86,7 +85,7 @@ class BaseReinforce(OnPolicyAlgorithm):
     _first_entropy = _entropy = 0.0
     _default_ent_coef: float | None = None  # worked out once for each batch
     _normalizes: bool | None = None  # what `normalize_observations` came to
-    _missing_code: Sequence[str] = ()  # the arguments that `load` had to leave out
+    _missing_code: Collection[str] = ()  # the arguments that `load` had to leave out
 
     def __init__(
         self,
@@ -467,7 +466,7 @@ class BaseReinforce(OnPolicyAlgorithm):
     def argument_names(cls) -> list[str]:
         """The keyword arguments of this class's constructor, inherited ones included."""
         owners = cls.__mro__[: cls.__mro__.index(BaseReinforce) + 1]
-        parameters = [p for owner in owners for p in inspect.signature(owner.__init__).parameters.values()]  # type: ignore[misc]
+        parameters = [p for owner in owners for p in arguments.parameters_of(owner.__init__).values()]  # type: ignore[misc]
         return sorted({p.name for p in parameters if p.default is not p.empty and not p.name.startswith("_")})
 
     @staticmethod
@@ -507,9 +506,8 @@ class BaseReinforce(OnPolicyAlgorithm):
         given = {name: x for name, x in custom_objects.items() if name in cls.argument_names()} | kwargs
         given = {cls.SYNONYMS[name]: given[name] for name in cls.SYNONYMS.keys() & given.keys()} | given
         attributes = storage.attributes_to_load(header, given)
-        stand_ins = foreign_code.stand_ins(header)
-        attributes["_missing_code"] = foreign_code.missing(header, stand_ins, custom_objects | given, cls.SYNONYMS)
-        custom_objects = {name: given.get(name, x) for name, x in stand_ins.items()} | custom_objects
+        stand_ins, attributes["_missing_code"] = foreign_code.recover(header, custom_objects | given, cls.SYNONYMS)
+        custom_objects = stand_ins | custom_objects
         if env is not None and header.get("_item_sizes"):  # a pointer policy serves any number of items
             env = cls._wrap_env(env)
             custom_objects = spaces_for_other_items(header["_item_sizes"], env) | custom_objects

@@ -1,6 +1,7 @@
 """Building a policy whose start does not depend on the env's units."""
 
 import math
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, cast
 
 import torch as th
@@ -200,4 +201,4 @@ def draw_sde_noise(policy: ActorCriticPolicy) -> None:
 
 def copy_dicts(value: Any) -> Any:
     """Copy nested dicts and nothing in them, because SB3 writes into those that it is given."""
-    return {key: copy_dicts(item) for key, item in value.items()} if isinstance(value, dict) else value
+    return {key: copy_dicts(item) for key, item in value.items()} if isinstance(value, Mapping) else value

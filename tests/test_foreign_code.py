@@ -2,6 +2,7 @@
 
 import json
 import sys
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import gymnasium as gym
@@ -38,9 +39,20 @@ class Tally:
         self.updates += 1
 
 
+@dataclass
+class Lengths:
+    seen: list[int] = field(default_factory=list)
+
+    def predict(self, batch):
+        return len(self.seen)
+
+    def update(self, batch):
+        self.seen.append(len(batch))
+
+
 @pytest.fixture
 def classes_in_script(monkeypatch):
-    for kind in Halving, Tally:
+    for kind in Halving, Tally, Lengths:
         monkeypatch.setattr(sys.modules["__main__"], kind.__name__, kind, raising=False)
 
 
@@ -90,6 +102,20 @@ def test_classes_come_from_the_script_and_objects_keep_their_state(classes_in_sc
     model = load("baseline")
     assert type(model.baseline) is Tally and model.baseline.updates == model._n_updates > 0
     assert model.learn(1).baseline.updates == model._n_updates
+
+
+def test_a_dataclass_keeps_its_state_also_through_a_save_without_its_class(request):
+    load("dataclass").save("again")
+    request.getfixturevalue("classes_in_script")
+    for model in load("dataclass"), Reinforce.load("again", gym.make("CartPole-v1")):
+        assert sum(model.baseline.seen) == model.num_timesteps > 0
+        assert len(model.learn(1).baseline.seen) == model._n_updates
+
+
+def test_a_class_from_inside_a_function_is_not_the_scripts_of_that_name(classes_in_script):
+    """The saved one is called Halving too, but divides by 5."""
+    with pytest.raises(ValueError, match="policy_kwargs"):
+        Reinforce.load(STORED / "local_class")
 
 
 def test_a_class_that_acting_needs_is_asked_for():

@@ -1,6 +1,7 @@
 """What an SB3 user takes for granted: budgets, schedules, callbacks, wrappers and logs."""
 
 import csv
+from types import MappingProxyType
 
 import gymnasium as gym
 import numpy as np
@@ -283,3 +284,8 @@ def test_actions_do_not_share_the_envs_random_numbers(seed):
 
     model = Reinforce("MlpPolicy", Guess([0]), n_episodes=1000, seed=seed).learn(1)
     assert model.rollout_buffer.rewards.mean() == pytest.approx(0.5, abs=0.06)
+
+
+def test_policy_kwargs_may_be_read_only(algorithm):
+    settings = MappingProxyType({"net_arch": MappingProxyType({"pi": [5], "vf": [7]})})
+    assert algorithm("MlpPolicy", "CartPole-v1", policy_kwargs=settings).learn(1).policy.value_net.in_features == 7

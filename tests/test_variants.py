@@ -16,6 +16,7 @@ from torch import nn
 
 from sb3_reinforce import NaturalReinforce, Reinforce, ReinforceWithBaseline
 from sb3_reinforce.analysis import exact_return, measure_estimator
+from sb3_reinforce.experiments.models import setting_names
 from sb3_reinforce.fisher import Fisher
 from toys import IMAGE, TABULAR, FirstChoice, Fork, Spaces, probabilities, vec
 
@@ -210,3 +211,11 @@ def test_settings_that_would_fail_later_or_do_nothing_are_refused_at_once():
 def test_a_hook_that_gives_the_wrong_shape_is_named(hook, wrong):
     with pytest.raises(ValueError, match=f"After {hook}"):
         type("Wrong", (Reinforce,), {hook: wrong})("MlpPolicy", "CartPole-v1").learn(1)
+
+
+def test_annotations_that_only_a_type_checker_can_resolve():
+    class Typed(Reinforce):
+        def __init__(self, policy, env: OnlyForTypeCheckers, power: OnlyForTypeCheckers = 2, **kwargs):  # noqa: F821
+            super().__init__(policy, env, **kwargs)
+
+    assert Typed("MlpPolicy", "GridWorld-v0").learn(1).num_timesteps and {"power", "gamma"} <= setting_names(Typed)

@@ -7,6 +7,7 @@ import sys
 import threading
 from copy import deepcopy
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import distributed
@@ -346,3 +347,15 @@ def test_ctrl_c_leaves_no_worker_and_an_env_may_be_registered_in_the_script():
             assert run.communicate(timeout=60)[1] == ""
         finally:
             run.kill()
+
+
+def test_a_module_that_registers_its_env_gives_no_warning(monkeypatch, tmp_path, capfd):
+    Path("registering.py").write_text(
+        "import gymnasium as gym\nfrom gymnasium.envs.classic_control import CartPoleEnv\n"
+        "gym.register('Registered-v0', 'registering:CartPoleEnv')"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    import_module("registering")
+    with EpisodeWorkers("Registered-v0", 1) as env:
+        assert Reinforce("MlpPolicy", env, n_episodes=1).learn(1).num_timesteps
+    assert not capfd.readouterr().err

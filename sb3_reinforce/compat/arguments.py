@@ -1,7 +1,9 @@
 """What each argument accepts, and the errors that say so."""
 
+import inspect
 import math
-from collections.abc import Callable, Collection, Iterable
+from annotationlib import Format
+from collections.abc import Callable, Collection, Iterable, Mapping
 from difflib import get_close_matches
 from numbers import Integral, Real
 from typing import Any
@@ -66,7 +68,7 @@ RULES: dict[str, Rule] = {
     "rms_prop_eps": _or_none(POSITIVE),
     "seed": _or_none(("a whole number from 0 to 2**32 − 1", lambda x: _whole(0)[1](x) and x < 2**32)),
     "stats_window_size": _whole(1),
-    "policy_kwargs": _or_none(("a dict", lambda x: isinstance(x, dict))),
+    "policy_kwargs": _or_none(("a dict", lambda x: isinstance(x, Mapping))),
     "rollout_buffer_class": _or_none(
         ("a subclass of EpisodeBuffer", lambda x: isinstance(x, type) and issubclass(x, EpisodeBuffer))
     ),
@@ -89,6 +91,11 @@ def check_values(values: dict[str, Any]) -> None:
     for name, (accepted, is_valid) in RULES.items():
         if name in values and not is_valid(values[name]):
             raise ValueError(f"{name} must be {accepted}, not {values[name]!r}")
+
+
+def parameters_of(function: Callable[..., object]) -> Mapping[str, inspect.Parameter]:
+    """Also where an annotation names something that is imported only for a type checker."""
+    return inspect.signature(function, annotation_format=Format.FORWARDREF).parameters
 
 
 def refuse_unknown(owner: str, names: Iterable[str], known: list[str]) -> None:

@@ -1,6 +1,5 @@
 """Finding and making the env that the user named."""
 
-import inspect
 import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from sb3_reinforce.compat.arguments import parameters_of
 from sb3_reinforce.experiments.masking import MaskKeeper, offers_masks
 from sb3_reinforce.experiments.names import Settings, import_for, unknown
 from sb3_reinforce.extras import missing_extra
@@ -48,7 +48,7 @@ def make_env(spec: EnvSpec, env_kwargs: Settings) -> gym.Env:
                 raise missing_extra(spec.id, extra) from error
         raise
     except TypeError as error:
-        known = [*inspect.signature(creator(spec.entry_point)).parameters, "max_episode_steps"]
+        known = [*parameters_of(creator(spec.entry_point)), "max_episode_steps"]
         for name in env_kwargs:
             if name not in known and repr(name) in str(error):
                 raise unknown(f"{spec.id} argument", name, known) from error

@@ -1,6 +1,5 @@
 """Scoring a model: exactly where the env has a transition table, and otherwise by playing episodes."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from functools import partial
@@ -16,6 +15,7 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from reinforce_envs import Table, policy_value
 from sb3_reinforce.agents.agent import State
 from sb3_reinforce.analysis import action_probabilities
+from sb3_reinforce.compat.arguments import parameters_of
 from sb3_reinforce.experiments.envs import EnvMaker, seeded_globals
 from sb3_reinforce.experiments.masking import MaskKeeper, offers_masks, random_action
 from sb3_reinforce.observations import Observations
@@ -72,7 +72,7 @@ class Evaluator:
             return MaskKeeper(env) if getattr(model, "uses_masks", False) or offers_masks(env) else env
 
         self.envs = [env := make()]
-        takes_masks = getattr(model, "uses_masks", "action_masks" in inspect.signature(model.predict).parameters)
+        takes_masks = getattr(model, "uses_masks", "action_masks" in parameters_of(model.predict))
         self._masked = takes_masks and env.has_wrapper_attr("action_masks")
         self.ignores_masks = offers_masks(env) and not takes_masks
         self._last_exact: dict[bytes, float] = {}  # by the greedy policy, which often stays the same

@@ -54,7 +54,8 @@ class EpisodeWorkers(DummyVecEnv):
             self._player = parcel(cloudpickle.dumps(Player(make_env, spec and gym.registry.get(spec.id))))
         except (TypeError, PicklingError) as error:
             raise ValueError(
-                f"make_env cannot be sent to the workers: {error}. Make locks, files and connections inside it."
+                f"make_env cannot be sent to the workers: {error}. Make locks, files, connections and lazy "
+                "imports inside it."
             ) from error
         self._n_workers, self._cluster = n_workers, cluster
         _ = self.crew

@@ -3,6 +3,7 @@
 import gc
 import random
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -110,7 +111,9 @@ class Player:
         if self._env is None:
             if self._spec is not None:
                 gym.registry.setdefault(self._spec.id, self._spec)
-            self._env = DummyVecEnv([lambda: monitored(self._make_env)])
+            with warnings.catch_warnings():  # making the env may import a module that registers it as well
+                warnings.filterwarnings("ignore", ".*Overriding environment")
+                self._env = DummyVecEnv([lambda: monitored(self._make_env)])
             inner = self._env.envs[0].unwrapped
             spaces = self._env.action_space, inner.action_space, inner.observation_space
             self._spaces = list({id(space): space for space in spaces}.values())
