@@ -92,9 +92,10 @@ class _UnpicklerWithoutCode(pickle.Unpickler):
                 return self._class_in_script
             if name in ("_builtin_type", "_make_function", "_function_setstate", "_class_setstate"):
                 return _LeftOutCode
-        if module in ("dataclasses", "typing"):  # whose parts of a class differ between versions
+        try:
+            return super().find_class(module, name)
+        except AttributeError:  # such as a private part of a dataclass, which this Python no longer has
             return _LeftOutCode
-        return super().find_class(module, name)
 
     def _class_in_script(self, _metaclass: type, name: str, *_: object) -> type:
         """A class inside a function or another class, as its methods' names show, is not the script's of that name."""
