@@ -30,6 +30,7 @@ from sb3_reinforce.callbacks import EpisodeProgressBar
 from sb3_reinforce.compat import arguments, foreign_code, storage
 from sb3_reinforce.compat.callbacks import CallbackLocals, following_edits, hears_steps, refuse_shared_env
 from sb3_reinforce.compat.predicting import agent_and_masks
+from sb3_reinforce.compat.signatures import parameters_of
 from sb3_reinforce.compat.threads import few_threads
 from sb3_reinforce.observations import Observations
 from sb3_reinforce.rollout import EpisodeBuffer, VectorEnvAdapter
@@ -466,7 +467,7 @@ class BaseReinforce(OnPolicyAlgorithm):
     def argument_names(cls) -> list[str]:
         """The keyword arguments of this class's constructor, inherited ones included."""
         owners = cls.__mro__[: cls.__mro__.index(BaseReinforce) + 1]
-        parameters = [p for owner in owners for p in arguments.parameters_of(owner.__init__).values()]  # type: ignore[misc]
+        parameters = [p for owner in owners for p in parameters_of(owner.__init__).values()]  # type: ignore[misc]
         return sorted({p.name for p in parameters if p.default is not p.empty and not p.name.startswith("_")})
 
     @staticmethod

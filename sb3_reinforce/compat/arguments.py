@@ -1,8 +1,6 @@
 """What each argument accepts, and the errors that say so."""
 
-import inspect
 import math
-from annotationlib import Format
 from collections.abc import Callable, Collection, Iterable, Mapping
 from difflib import get_close_matches
 from numbers import Integral, Real
@@ -91,11 +89,6 @@ def check_values(values: dict[str, Any]) -> None:
     for name, (accepted, is_valid) in RULES.items():
         if name in values and not is_valid(values[name]):
             raise ValueError(f"{name} must be {accepted}, not {values[name]!r}")
-
-
-def parameters_of(function: Callable[..., object]) -> Mapping[str, inspect.Parameter]:
-    """Also where an annotation names something that is imported only for a type checker."""
-    return inspect.signature(function, annotation_format=Format.FORWARDREF).parameters
 
 
 def refuse_unknown(owner: str, names: Iterable[str], known: list[str]) -> None:

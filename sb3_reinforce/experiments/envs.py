@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from sb3_reinforce.compat.arguments import parameters_of
+from sb3_reinforce.compat.signatures import parameters_of
 from sb3_reinforce.experiments.masking import MaskKeeper, offers_masks
 from sb3_reinforce.experiments.names import Settings, import_for, unknown
 from sb3_reinforce.extras import missing_extra

@@ -15,7 +15,7 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from reinforce_envs import Table, policy_value
 from sb3_reinforce.agents.agent import State
 from sb3_reinforce.analysis import action_probabilities
-from sb3_reinforce.compat.arguments import parameters_of
+from sb3_reinforce.compat.signatures import parameters_of
 from sb3_reinforce.experiments.envs import EnvMaker, seeded_globals
 from sb3_reinforce.experiments.masking import MaskKeeper, offers_masks, random_action
 from sb3_reinforce.observations import Observations

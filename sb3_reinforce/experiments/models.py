@@ -1,6 +1,5 @@
 """From an algorithm, its preset and its settings to a model."""
 
-from collections.abc import Callable
 from importlib.resources import files
 from typing import Any, SupportsFloat
 
@@ -18,7 +17,8 @@ from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_reinforce.base import BaseReinforce
-from sb3_reinforce.compat.arguments import ADVICE, check_values, parameters_of
+from sb3_reinforce.compat.arguments import ADVICE, check_values
+from sb3_reinforce.compat.signatures import keywords_of
 from sb3_reinforce.experiments.envs import EnvMaker, find_spec
 from sb3_reinforce.experiments.names import ALGORITHMS, Settings, find_object, parse_algorithm, parse_settings, unknown
 from sb3_reinforce.rollout import VectorEnvAdapter
@@ -123,7 +123,7 @@ def setting_names(algorithm: type[BaseAlgorithm]) -> set[str]:
     names = {"policy", "n_envs", "normalize"}
     for owner in algorithm.__mro__:
         if "__init__" in vars(owner):
-            own, takes_others = _keywords_of(vars(owner)["__init__"])
+            own, takes_others = keywords_of(vars(owner)["__init__"])
             names |= own
             if not takes_others:
                 break
@@ -172,7 +172,7 @@ def check_normalize(model: BaseAlgorithm) -> None:
         return
     if getattr(model, "normalize_observations", False):
         raise ValueError("Give normalize or normalize_observations, not both")
-    keywords, takes_others = _keywords_of(type(model.policy))
+    keywords, takes_others = keywords_of(type(model.policy))
     replaceable = "features_extractor_class" in keywords or takes_others
     if not replaceable or {type(getattr(*place)) for place in _extractors(model.policy)} != {FlattenExtractor}:
         raise ValueError("normalize needs a policy that takes a features_extractor_class, and the default one")
@@ -194,10 +194,3 @@ def _extractors(policy: th.nn.Module) -> list[tuple[th.nn.Module, str]]:
     """Each place that holds a features extractor, as a module and an attribute's name. DQN and SAC have several."""
     places = [(owner, name) for owner in policy.modules() for name in owner._modules]
     return [place for place in places if isinstance(getattr(*place), BaseFeaturesExtractor)]
-
-
-def _keywords_of(function: Callable[..., object]) -> tuple[set[str], bool]:
-    """The names of its arguments, and whether it takes others through ``**kwargs``."""
-    parameters = parameters_of(function).values()
-    names = {p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
-    return names, any(p.kind is p.VAR_KEYWORD for p in parameters)
