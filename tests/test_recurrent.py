@@ -188,6 +188,7 @@ def test_masks_and_groups(algorithm):
     assert action == 3 and np.shape(state) == (2, 1, 1, 6)
 
 
+@pytest.mark.expensive
 def test_it_remembers_in_sb3s_tools_and_in_compare(algorithm):
     make = partial(make_vec_env, "TMaze-v0", env_kwargs={"length": 4})
     evaluation = EvalCallback(make(3), n_eval_episodes=20, eval_freq=1000, verbose=0)

@@ -53,13 +53,15 @@ class Tours:
         here, there = self.cities[self.rows, self.route[-1]], self.cities[self.rows, actions]
         self.route.append(actions)
         self.allowed[self.rows, actions] = 0
-        return -np.abs(there - here) - self.finished * np.abs(there - self.cities[:, 0])
+        leg, way_home = there - here, there - self.cities[:, 0]
+        return -np.abs(leg) - self.finished * np.abs(way_home)
 
     def observe(self) -> Observation:
         offsets = self.cities - self.cities[self.rows, self.route[-1], None]
         ahead = offsets[:, :1] if len(self.route) > 1 else offsets.mean(axis=1, keepdims=True)
         turned = offsets * np.exp(-1j * np.angle(ahead))
-        features = [turned.real, turned.imag, np.abs(offsets), np.abs(self.cities - self.cities[:, :1])]
+        from_home = self.cities - self.cities[:, :1]
+        features = [turned.real, turned.imag, np.abs(offsets), np.abs(from_home)]
         middle = (offsets * self.allowed).sum(axis=1, keepdims=True) / max(self.shape[1] - len(self.route), 1)
         features += [np.abs(offsets - middle), np.angle((middle - offsets) * middle.conj()) / np.pi]
         items = np.stack(features, axis=2, dtype=np.float32)
