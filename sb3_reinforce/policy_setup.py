@@ -1,7 +1,6 @@
 """Building a policy whose start does not depend on the env's units."""
 
 import math
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, cast
 
 import torch as th
@@ -16,6 +15,7 @@ from sb3_reinforce import defaults
 from sb3_reinforce.agents.agent import has_convolutions
 from sb3_reinforce.agents.mlp import FLAT_EXTRACTORS
 from sb3_reinforce.agents.pointer import PointerPolicy
+from sb3_reinforce.compat.arguments import is_dict
 from sb3_reinforce.observations import by_key
 from sb3_reinforce.rollout.normalizer import NormalizingDictExtractor, NormalizingExtractor, measured_keys
 from sb3_reinforce.scaling import is_blind
@@ -201,4 +201,4 @@ def draw_sde_noise(policy: ActorCriticPolicy) -> None:
 
 def copy_dicts(value: Any) -> Any:
     """Copy nested dicts and nothing in them, because SB3 writes into those that it is given."""
-    return {key: copy_dicts(item) for key, item in value.items()} if isinstance(value, Mapping) else value
+    return {key: copy_dicts(item) for key, item in value.items()} if is_dict(value) else value

@@ -13,6 +13,7 @@ from stable_baselines3.common import callbacks, vec_env
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.logger import configure
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.torch_layers import FlattenExtractor
 
 from sb3_reinforce import NaturalReinforce, Reinforce, ReinforceWithBaseline
 from sb3_reinforce.compat import callbacks as callback_locals
@@ -289,3 +290,14 @@ def test_actions_do_not_share_the_envs_random_numbers(seed):
 def test_policy_kwargs_may_be_read_only(algorithm):
     settings = MappingProxyType({"net_arch": MappingProxyType({"pi": [5], "vf": [7]})})
     assert algorithm("MlpPolicy", "CartPole-v1", policy_kwargs=settings).learn(1).policy.value_net.in_features == 7
+
+
+def test_a_dict_space_among_the_policy_kwargs_stays_a_space():
+    class Own(FlattenExtractor):
+        def __init__(self, observation_space, layout):
+            super().__init__(observation_space)
+            self.layout = layout
+
+    layout = gym.spaces.Dict({"cart": gym.spaces.Discrete(2)})
+    settings = {"features_extractor_class": Own, "features_extractor_kwargs": {"layout": layout}}
+    assert Reinforce("MlpPolicy", "CartPole-v1", policy_kwargs=settings).policy.features_extractor.layout is layout

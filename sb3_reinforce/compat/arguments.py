@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from difflib import get_close_matches
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from gymnasium import spaces
@@ -16,6 +16,11 @@ from sb3_reinforce.rollout import EpisodeBuffer
 
 BASELINES = {"mean": RunningMean, "leave_one_out": LeaveOneOut, "greedy": Greedy}
 type Rule = tuple[str, Callable[[Any], bool]]
+
+
+def is_dict(x: object) -> TypeGuard[Mapping[Any, Any]]:
+    """A dict or one of Python's read-only ones, and no other mapping, such as a ``Dict`` space."""
+    return isinstance(x, dict) or (isinstance(x, Mapping) and type(x).__module__ == "builtins")
 
 
 def _number(x: Any) -> bool:
@@ -66,7 +71,7 @@ RULES: dict[str, Rule] = {
     "rms_prop_eps": _or_none(POSITIVE),
     "seed": _or_none(("a whole number from 0 to 2**32 − 1", lambda x: _whole(0)[1](x) and x < 2**32)),
     "stats_window_size": _whole(1),
-    "policy_kwargs": _or_none(("a dict", lambda x: isinstance(x, Mapping))),
+    "policy_kwargs": _or_none(("a dict", is_dict)),
     "rollout_buffer_class": _or_none(
         ("a subclass of EpisodeBuffer", lambda x: isinstance(x, type) and issubclass(x, EpisodeBuffer))
     ),
