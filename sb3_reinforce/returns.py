@@ -37,8 +37,7 @@ def generalized_advantages(
     rewards: np.ndarray, values: np.ndarray, episode_starts: np.ndarray, gamma: float, gae_lambda: float
 ) -> np.ndarray:
     """A_t = Σ_k (γλ)^k δ_{t+k}, with δ_t = r_t + γ V(s_{t+1}) − V(s_t) (Schulman et al., 2016)."""
-    following: np.ndarray = np.where(episode_starts[1:], 0.0, values[1:])
-    next_values = np.append(following, 0.0)
+    next_values = np.append(np.where(episode_starts[1:], 0.0, values[1:]), 0.0)
     return discounted_returns(rewards + gamma * next_values - values, episode_starts, gamma * gae_lambda)
 
 
