@@ -20,4 +20,4 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-      - run: make test-all
+      - run: make test-all PYTHON=python${{ matrix.python }}
