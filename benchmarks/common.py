@@ -17,7 +17,7 @@ if not os.environ.get("BENCHMARK_DEFAULT_THREADS"):
     threadpool_limits(1)
     th.set_num_threads(1)
 
-FIRST_SEED = 3000  # the defaults and presets were tuned on seeds 100 to 199
+FIRST_SEED = 4000  # the defaults and presets were tuned on seeds 100 to 199
 
 
 def over_seeds(function, n_seeds, first=FIRST_SEED):
