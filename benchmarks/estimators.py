@@ -1,4 +1,4 @@
-"""Bias and variance on the gridworld, and variance on a task with random starts. About three minutes."""
+"""Bias and variance on the gridworld, and variance on a task with random starts. About four minutes."""
 
 import gymnasium as gym
 

@@ -1,4 +1,4 @@
-"""LSTM policies at their defaults, beside RecurrentPPO. Needs the zoo extra, and four idle minutes."""
+"""LSTM policies at their defaults, beside RecurrentPPO. Needs the zoo extra, and six idle minutes."""
 
 import sys
 import time
