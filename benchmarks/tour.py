@@ -1,4 +1,4 @@
-"""The travelling salesman on 20 cities, beside RL4CO. About 12 minutes, with nothing else running."""
+"""The travelling salesman on 20 cities, beside RL4CO. About 15 minutes, with nothing else running."""
 
 import argparse
 import subprocess
