@@ -1,4 +1,4 @@
-"""What the three algorithms learn at their default settings. About ten minutes on two cores."""
+"""What the three algorithms learn at their default settings. About 15 minutes on two cores."""
 
 import sys
 from functools import partial
