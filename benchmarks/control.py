@@ -1,4 +1,4 @@
-"""The tuned presets on seven control tasks. Needs the box2d and mujoco extras. About two hours on two cores."""
+"""The tuned presets on seven control tasks. Needs the box2d and mujoco extras. Over an hour on two cores."""
 
 import sys
 
