@@ -1,8 +1,8 @@
 """
 Eight ordinary tasks at default settings, on 10 seeds, beside A2C and PPO on 6. Needs the box2d and mujoco extras.
 
-The peers take about 45 minutes on two cores. Their runs are kept in runs/peers for each version of SB3, and ours are
-always made anew, in half as long. An argument, such as `long_runs`, picks one table.
+The peers take over an hour on two cores. Their runs are kept in runs/peers for each version of SB3, and ours are
+always made anew, in about half as long. An argument, such as `long_runs`, picks one table.
 """
 
 import json
