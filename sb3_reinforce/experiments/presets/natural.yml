@@ -54,13 +54,13 @@ Acrobot-v1:
 LunarLander-v3:
   policy: MlpPolicy
   n_timesteps: 2000000  # it lands long before it learns to switch its engines off
-  n_steps: 1500
+  n_steps: 3000
   gamma: 0.999
   target_kl: lin_0.02
-  cg_damping: 0.3
+  cg_damping: 0.03  # at 0.3, some seeds drop "do nothing" for good, and fire left and right in turn
   ent_coef: 0.02  # so that a lander on the ground still tries switching its engines off
   n_value_steps: 20
-  max_episode_steps: 250  # in training only: a lander that idles to step 1,000 would use up the budget
+  max_episode_steps: 300  # in training only: a lander that idles to step 1,000 would use up the budget
   normalize_observations: false
 
 Hopper-v5:
