@@ -57,7 +57,7 @@ LunarLander-v3:
   n_steps: 3000
   gamma: 0.999
   target_kl: lin_0.02
-  cg_damping: 0.03  # at 0.3, some seeds drop "do nothing" for good, and fire left and right in turn
+  cg_damping: 0.03  # low, to give an action that has become rare, such as "do nothing", a way back
   ent_coef: 0.02  # so that a lander on the ground still tries switching its engines off
   n_value_steps: 20
   max_episode_steps: 300  # in training only: a lander that idles to step 1,000 would use up the budget
