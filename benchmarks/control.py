@@ -16,11 +16,15 @@ SEEDS = {
     "Hopper-v5": {"natural": 3},
     "Walker2d-v5": {"natural": 10},
 }
+# The usual seeds of LunarLander were studied to tune its presets, so it is reported on others.
+FIRST_SEEDS = {"LunarLander-v3": 5000}
 
 rows = [["Task", "Algorithm", "Steps", "Median", "Each seed"]]
 for env in sys.argv[1:] or SEEDS:
     for name, n_seeds in SEEDS[env].items():
-        runs = compare(env, [name], n_seeds, FIRST_SEED, tuned=True, progress_bar=False).runs
+        first = FIRST_SEEDS.get(env, FIRST_SEED)
+        folder = compare(env, [name], n_seeds, first, tuned=True, progress_bar=False)
+        runs = [run for run in folder.runs if first <= run["seed"] < first + n_seeds]  # it may hold others too
         scores = sorted(run["final_return"] for run in runs)
         each = ", ".join(f"{score:.0f}" for score in scores)
         rows.append([env, name, f"{runs[0]['steps']:,}", f"{np.median(scores):.1f}", each])
