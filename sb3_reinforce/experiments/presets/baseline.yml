@@ -44,10 +44,10 @@ Acrobot-v1:
 LunarLander-v3:
   policy: MlpPolicy
   n_timesteps: 2000000  # it lands long before it learns to switch its engines off
-  n_steps: 2000
-  gamma: 0.995
-  learning_rate: lin_0.003
-  n_value_steps: 30
-  ent_coef: 0.0
-  max_episode_steps: 600  # in training only
+  n_steps: 1000
+  gamma: 0.99
+  learning_rate: lin_0.002
+  n_value_steps: 15
+  ent_coef: 0.01  # so that a lander on the ground still tries switching its engines off
+  max_episode_steps: 400  # in training only
   normalize_observations: false
